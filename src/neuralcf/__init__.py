@@ -1,0 +1,1 @@
+"""Neural Collaborative Filtering: from a log of who touched what to recommendations."""

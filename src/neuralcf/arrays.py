@@ -1,0 +1,62 @@
+"""Array types that every layer shares."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float32]
+Codes: TypeAlias = NDArray[np.int32]
+Offsets: TypeAlias = NDArray[np.int64]
+Weights: TypeAlias = dict[str, Array]
+
+
+class Lists(NamedTuple):
+    """Lists of codes laid end to end: list `n` is `codes[starts[n]:starts[n + 1]]`."""
+
+    starts: Offsets
+    codes: Codes
+
+    @classmethod
+    def of_lengths(cls, lengths: Array, codes: Array) -> "Lists":
+        starts = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=starts[1:])
+        return cls(starts, np.ascontiguousarray(codes, np.int32))
+
+    @classmethod
+    def grouped(cls, owners: Array, codes: Array, size: int) -> "Lists":
+        """Make `size` lists from pairs that are sorted by owner."""
+        return cls.of_lengths(np.bincount(owners, minlength=size), codes)
+
+    @classmethod
+    def of_rows(cls, table: Array) -> "Lists":
+        return cls.of_lengths(np.full(len(table), table.shape[1]), table.ravel())
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def lengths(self) -> Offsets:
+        return np.diff(self.starts)
+
+    @property
+    def owners(self) -> Codes:
+        """The number of the list that each code is in."""
+        return np.repeat(np.arange(self.size, dtype=np.int32), self.lengths)
+
+    def positions(self, which: Array) -> Offsets:
+        """Where the codes of the chosen lists lie in `codes`."""
+        first = self.starts[which]
+        lengths = self.starts[which + 1] - first
+        shifts = np.repeat(first - (np.cumsum(lengths) - lengths), lengths)
+        return np.arange(len(shifts), dtype=np.int64) + shifts
+
+    def take(self, which: Array) -> "Lists":
+        lengths = self.starts[which + 1] - self.starts[which]
+        return Lists.of_lengths(lengths, self.codes[self.positions(which)])
+
+    def where(self, keep: Array) -> "Lists":
+        """The same lists with only the codes that `keep` marks."""
+        return Lists.grouped(self.owners[keep], self.codes[keep], self.size)

@@ -1,0 +1,1 @@
+"""The `neuralcf` command: thin shells over the public interface."""

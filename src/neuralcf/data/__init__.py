@@ -1,0 +1,1 @@
+"""Reading, id maps, the interactions table and its splits."""

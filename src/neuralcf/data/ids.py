@@ -1,0 +1,77 @@
+"""The one place where the caller's ids become row numbers and back."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes
+
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+def spell(value: object) -> str:
+    """The text that identifies an id: `123`, `123.0` and `"123"` share it, `"0123"` does not."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def as_integers(texts: Iterable[str]) -> Array | None:
+    """The ids as 64-bit integers, if every one can be spelled back exactly."""
+    numbers = []
+    for text in texts:
+        if not _PLAIN_INTEGER.fullmatch(text) or not -(2**63) <= int(text) < 2**63:
+            return None
+        numbers.append(int(text))
+    return np.array(numbers, np.int64)
+
+
+def as_id_array(ids: Any) -> Array:
+    """One id or many, as a flat array that has changed none of them."""
+    if hasattr(ids, "__array__") and np.ndim(ids):
+        return np.asarray(ids).ravel()
+    many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+    return np.fromiter(ids if many else [ids], object)
+
+
+class IdMap:
+    """Distinct ids, numbered from 0. `values` holds 64-bit integers or `str` objects."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+
+    @classmethod
+    def numbering(cls, distinct: Array) -> tuple["IdMap", Codes]:
+        """Number distinct ids in an order that depends on neither their order nor their type.
+
+        Returns the map and the code of each id given.
+        """
+        keys = as_integers(distinct) if distinct.dtype == object else distinct
+        order = np.argsort(distinct if keys is None else keys, kind="stable")
+        codes = np.empty(len(distinct), np.int32)
+        codes[order] = np.arange(len(distinct))
+        return cls(distinct[order]), codes
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def encode(self, ids: Any) -> Codes:
+        """The code of each id, or -1 for one that is not here."""
+        ids = as_id_array(ids)
+        if ids.dtype.kind == self.values.dtype.kind == "i" and len(self):
+            order = self._numeric_order
+            nearest = order[np.searchsorted(self.values, ids, sorter=order) % len(self)]
+            return np.where(self.values[nearest] == ids, nearest, -1).astype(np.int32)
+        codes = self._code_by_text
+        return np.fromiter((codes.get(spell(one), -1) for one in ids), np.int32, len(ids))
+
+    @cached_property
+    def _numeric_order(self) -> Array:
+        return np.argsort(self.values, kind="stable")
+
+    @cached_property
+    def _code_by_text(self) -> dict[str, int]:
+        return {str(value): code for code, value in enumerate(self.values.tolist())}

@@ -1,0 +1,131 @@
+"""The table of who touched what, and when."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.data.ids import IdMap
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interactions:
+    """Rows of (user, item), with times and weights where the source has them.
+
+    Rows are sorted by user, item and time, so nothing downstream can depend on the order of the
+    source. Repeats of a pair are kept, and lie side by side. Every id in the maps has a row.
+    """
+
+    users: Codes
+    items: Codes
+    user_ids: IdMap
+    item_ids: IdMap
+    times: Array | None = None
+    """`datetime64[ns]` in UTC, or the source's own numbers as `int64` or `float64`."""
+    weights: Floats | None = None
+    """A confidence above zero for each row."""
+    item_names: Array | None = None
+    """A `str` for each item code; empty where an item has no name."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How the source was understood, as plain JSON values. A model stores it."""
+
+    def sorted(self) -> "Interactions":
+        """Put rows that came in any order into the order that the class promises."""
+        keys = self._pair_keys()
+        order = np.argsort(keys)
+        tie_breakers = [column for column in (self.weights, self.times) if column is not None]
+        repeats = np.flatnonzero(np.diff(keys[order]) == 0) if tie_breakers else []
+        if len(repeats):
+            tied = np.union1d(repeats, np.add(repeats, 1))
+            rows = order[tied]
+            order[tied] = rows[np.lexsort([column[rows] for column in (*tie_breakers, keys)])]
+        return self._rows(order)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __repr__(self) -> str:
+        return f"<Interactions: {len(self):,} rows, {self.n_users:,} users, {self.n_items:,} items>"
+
+    @property
+    def n_users(self) -> int:
+        return len(self.user_ids)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_ids)
+
+    @cached_property
+    def has_order(self) -> bool:
+        """Whether the times tell any two rows apart."""
+        return self.times is not None and bool((self.times != self.times[:1]).any())
+
+    @cached_property
+    def starts_pair(self) -> Array:
+        """Marks the first row of each distinct (user, item) pair."""
+        return np.diff(self._pair_keys(), prepend=-1) != 0
+
+    @cached_property
+    def seen(self) -> Lists:
+        """Each user's distinct items, in rising order."""
+        first = self.starts_pair
+        return Lists.grouped(self.users[first], self.items[first], self.n_users)
+
+    @cached_property
+    def seen_weights(self) -> Floats:
+        """The greatest weight of each pair in `seen`; 1 where rows have no weights."""
+        if self.weights is None:
+            return np.ones(len(self.seen.codes), np.float32)
+        return np.maximum.reduceat(self.weights, np.flatnonzero(self.starts_pair))
+
+    def masked(self, keep: Array) -> "Interactions":
+        """The marked rows under the same codes. Only here may an id be left without a row."""
+        return self._rows(keep)
+
+    def select(self, keep: Array) -> "Interactions":
+        """The marked rows as a table of their own, as if they alone had been read."""
+        rows = self._rows(keep)
+        user_ids, users, _ = _renumbered(self.user_ids, rows.users)
+        item_ids, items, old_items = _renumbered(self.item_ids, rows.items)
+        names = None if self.item_names is None else self.item_names[old_items]
+        return replace(
+            rows, users=users, items=items, user_ids=user_ids, item_ids=item_ids, item_names=names
+        ).sorted()
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The rows in the caller's ids: user_id, item_id, and timestamp and weight if there."""
+        import pandas as pd
+
+        columns = {
+            "user_id": self.user_ids.values[self.users],
+            "item_id": self.item_ids.values[self.items],
+            "timestamp": self.times,
+            "weight": self.weights,
+        }
+        return pd.DataFrame({name: data for name, data in columns.items() if data is not None})
+
+    def _pair_keys(self) -> Array:
+        return self.users.astype(np.int64) * self.n_items + self.items
+
+    def _rows(self, which: Array) -> "Interactions":
+        return replace(
+            self,
+            users=self.users[which],
+            items=self.items[which],
+            times=None if self.times is None else self.times[which],
+            weights=None if self.weights is None else self.weights[which],
+        )
+
+
+def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:
+    """The map of the ids in use, the codes under it, and the old code of each new one."""
+    used = np.flatnonzero(np.bincount(codes, minlength=len(ids)))
+    kept, new_codes = IdMap.numbering(ids.values[used])
+    table = np.empty(len(ids), np.int32)
+    table[used] = new_codes
+    return kept, table[codes], used[np.argsort(new_codes)]

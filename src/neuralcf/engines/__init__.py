@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: engines know no ids, files or model classes."""

@@ -1,0 +1,1 @@
+"""The compiled engine, written in Numba."""
