@@ -1,0 +1,118 @@
+"""The options of every command that reads interactions, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from neuralcf.errors import SettingError
+
+
+def _option(flag: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        flag, help=help, metavar=metavar, show_default=False, rich_help_panel="Reading"
+    )
+
+
+def _column(role: str, help: str) -> Any:
+    return _option(f"--{role}-column", help, "COLUMN")
+
+
+def _reading(
+    user: Annotated[str | None, _column("user", "User ids: a name, or a number from 1.")] = None,
+    item: Annotated[str | None, _column("item", "Item ids.")] = None,
+    time: Annotated[str | None, _column("time", "Dates or epoch times.")] = None,
+    row_order: Annotated[bool, _option("--row-order", "Rows are listed oldest first.")] = False,
+    no_time: Annotated[bool, _option("--no-time", "Ignore the times.")] = False,
+    date_order: Annotated[
+        str | None, _option("--date-order", "How to read 03/01/24.", "dmy|mdy|ymd")
+    ] = None,
+    rating: Annotated[str | None, _column("rating", "What --min-rating applies to.")] = None,
+    min_rating: Annotated[
+        float | None, _option("--min-rating", "Keep rows rated at least this.", "NUMBER")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        _option("--where", "Keep rows where 'quantity>0' or 'event=buy'. Repeatable.", "TEST"),
+    ] = None,
+    weight: Annotated[str | None, _column("weight", "Confidence weights, above 0.")] = None,
+    weight_of: Annotated[
+        list[str] | None,
+        _option("--weight-of", "The weight of a kind of event, as buy=5. Repeatable.", "KIND=N"),
+    ] = None,
+    no_weight: Annotated[bool, _option("--no-weight", "Ignore a column called weight.")] = False,
+    min_user_items: Annotated[
+        int | None, _option("--min-user-items", "Keep users with this many items.", "N")
+    ] = None,
+    min_item_users: Annotated[
+        int | None, _option("--min-item-users", "Keep items with this many users.", "N")
+    ] = None,
+    names: Annotated[
+        str | None, _option("--names", "A file of item ids and names.", "FILE")
+    ] = None,
+    name: Annotated[str | None, _column("name", "Item names, here or in --names.")] = None,
+    header: Annotated[
+        bool | None, _option("--header/--no-header", "Whether the first row names the columns.")
+    ] = None,
+    separator: Annotated[
+        str | None, _option("--separator", "What separates cells.", "TEXT")
+    ] = None,
+    encoding: Annotated[
+        str | None, _option("--encoding", "If not UTF-8, UTF-16 or Windows-1252.", "NAME")
+    ] = None,
+    sheet: Annotated[str | None, _option("--sheet", "The sheet of a workbook.", "NAME")] = None,
+    layout: Annotated[
+        str | None, _option("--layout", "Lists: a line is a user, then items.", "table|lists")
+    ] = None,
+) -> dict[str, Any]:
+    """The keywords for `read`: only those that were given."""
+    reading = {key: value for key, value in locals().items() if value not in (None, [])}
+    for switch in ("row_order", "no_time", "no_weight"):
+        del reading[switch]
+    if row_order + no_time + (time is not None) > 1:
+        raise SettingError("give only one of --time-column, --row-order and --no-time")
+    if no_weight and weight is not None:
+        raise SettingError("give only one of --weight-column and --no-weight")
+    if row_order:
+        from neuralcf.data.reading import ROW_ORDER
+
+        reading["time"] = ROW_ORDER
+    if no_time:
+        reading["time"] = False
+    if no_weight:
+        reading["weight"] = False
+    if weight_of:
+        reading["weight_of"] = dict(map(_kind_and_weight, weight_of))
+    if separator == "\\t":
+        reading["separator"] = "\t"
+    return reading
+
+
+def _kind_and_weight(text: str) -> tuple[str, float]:
+    kind, _, weight = text.rpartition("=")
+    try:
+        return kind, float(weight)
+    except ValueError:
+        raise SettingError(
+            f"--weight-of takes a kind and a number, as buy=5, not {text!r}"
+        ) from None
+
+
+def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the reading options to a command, which gets them as one keyword, `reading`."""
+    # Prefixed, so that none collides with a parameter of the command, such as `user`.
+    added = {f"reading_{key}": one for key, one in inspect.signature(_reading).parameters.items()}
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [one for key, one in own.items() if key != "reading"]
+    parameters += [one.replace(name=key, kind=one.KEYWORD_ONLY) for key, one in added.items()]
+
+    @functools.wraps(command)
+    def run(*arguments: Any, **keywords: Any) -> None:
+        given = {one.name: keywords.pop(key, one.default) for key, one in added.items()}
+        command(*arguments, **keywords, reading=_reading(**given))
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    return run
