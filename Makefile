@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint peers
 
 demo: .venv/.base
 	$(BIN)/neuralcf demo
@@ -14,6 +14,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+peers: .venv/.base .venv-peers/.done
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -24,3 +26,9 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	touch $@ .venv/.base
+
+.venv-peers/.done: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install -q -r benchmarks/peers.txt
+	.venv-peers/bin/python -m pip install -q --no-deps recbole==1.2.1
+	touch $@

@@ -33,6 +33,27 @@ class Lists(NamedTuple):
     def of_rows(cls, table: Array) -> "Lists":
         return cls.of_lengths(np.full(len(table), table.shape[1]), table.ravel())
 
+    @classmethod
+    def of_keys(cls, keys: Array, size: int, limit: int) -> "Lists":
+        """The reverse of `keys`: sorted lists without repeats, from keys in any order."""
+        keys = np.sort(keys)
+        return cls.grouped(*np.divmod(keys[np.diff(keys, prepend=-1) != 0], limit), size)
+
+    def keys(self, limit: int) -> Offsets:
+        """One number for each (list, code), where every code is below `limit`."""
+        return self.owners.astype(np.int64) * limit + self.codes
+
+    def has(self, owners: Array, codes: Array, limit: int) -> Array:
+        """Whether each code is in the list of its owner. The lists must be sorted."""
+        keys = np.append(self.keys(limit), np.iinfo(np.int64).max)
+        wanted = owners.astype(np.int64) * limit + codes
+        return np.asarray(keys[np.searchsorted(keys, wanted)] == wanted)
+
+    def union(self, other: "Lists", limit: int) -> "Lists":
+        return Lists.of_keys(
+            np.concatenate([self.keys(limit), other.keys(limit)]), self.size, limit
+        )
+
     @property
     def size(self) -> int:
         return len(self.starts) - 1

@@ -1,1 +1,62 @@
 """The `neuralcf` command: thin shells over the public interface."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from neuralcf import __version__
+from neuralcf.cli.console import note, show
+from neuralcf.cli.demo import demo
+from neuralcf.cli.evaluate import evaluate
+from neuralcf.cli.inspect import inspect
+from neuralcf.cli.recommend import recommend
+from neuralcf.cli.split import split
+from neuralcf.cli.train import train
+from neuralcf.errors import NeuralCFError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+for command in demo, inspect, split, train, evaluate, recommend:
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        show(f"neuralcf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn a log of who touched what into recommendations. Start with: neuralcf demo"""
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    note(f"Note: {message}")
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = app(list(arguments) or ["--help"], "neuralcf", standalone_mode=False)
+        return int(status or 0)
+    except NeuralCFError as error:
+        note(f"Error: {error}")
+    except typer.TyperException as error:
+        note(f"Error: {error.format_message().rstrip('.')}. See --help.")
+    except MemoryError:
+        note("Error: out of memory: use fewer rows or a smaller model")
+    return 2
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))

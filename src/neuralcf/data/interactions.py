@@ -70,6 +70,18 @@ class Interactions:
         """Marks the first row of each distinct (user, item) pair."""
         return np.diff(self._pair_keys(), prepend=-1) != 0
 
+    @property
+    def pairs(self) -> Array:
+        """The place of each row's pair in `seen`."""
+        return np.cumsum(self.starts_pair) - 1
+
+    @cached_property
+    def moments(self) -> Codes:
+        """Each row's time as a rank among the distinct times; 0 where there are no times."""
+        if self.times is None or not self.has_order:
+            return np.zeros(len(self), np.int32)
+        return np.unique(self.times, return_inverse=True)[1].astype(np.int32)
+
     @cached_property
     def seen(self) -> Lists:
         """Each user's distinct items, in rising order."""

@@ -1,0 +1,85 @@
+"""What the benchmarks share: the data, the peers' environment, and a table of targets."""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from neuralcf.engines.cpu.threads import usable_cores
+from neuralcf.engines.cpu.vector import WIDTH
+from neuralcf.text import table
+
+HERE = Path(__file__).parent
+
+
+def data_folder():
+    if "NEURALCF_DATA" not in os.environ:
+        sys.exit(
+            "Set NEURALCF_DATA to the folder with the public data sets: see docs/benchmarks.md"
+        )
+    return Path(os.environ["NEURALCF_DATA"])
+
+
+def paper_file(ending):
+    return data_folder() / "paper" / f"ml-1m.{ending}"
+
+
+def peer(job, **arguments):
+    """Run a function of peers.py in the peers' own environment, and return its result."""
+    python = HERE.parent / ".venv-peers" / "bin" / "python"
+    if not python.exists():
+        sys.exit("The peers are not installed: run make peers")
+    command = [python, HERE / "peers.py", job, json.dumps(arguments, default=str)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def seconds(work, repeats=5):
+    """The median time of some runs, after one that warms up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def epoch_seconds(model, events, epochs=5, **how):
+    """The median time of an epoch, sampling included, after one that warms up."""
+    ends = []
+    model.but(epochs=epochs + 1, patience=None).fit(
+        events, progress=False, on_epoch=lambda *_: ends.append(time.perf_counter()), **how
+    )
+    return statistics.median(later - sooner for sooner, later in zip(ends, ends[1:], strict=False))
+
+
+class Report:
+    """Collects each figure beside its target, and exits with 1 if any falls short."""
+
+    def __init__(self):
+        self.rows = []
+
+    def add(self, what, measured, target="", met=None):
+        self.rows.append((what, measured, target, {True: "met", False: "MISSED", None: ""}[met]))
+        print(*self.rows[-1], sep="  ", file=sys.stderr, flush=True)
+
+    def speed(self, what, ours, theirs, times):
+        measured = f"{ours:.3f} s against {theirs:.2f} s: {theirs / ours:.1f}x"
+        self.add(what, measured, f"{times}x", theirs / ours >= times)
+
+    def quality(self, what, figures, targets):
+        measured = " / ".join(f"{figure:.4f}" for figure in figures)
+        met = all(figure >= target for figure, target in zip(figures, targets, strict=True))
+        self.add(what, measured, " / ".join(f"{target:.3f}" for target in targets), met)
+
+    def finish(self):
+        print(f"{platform.machine()}, {usable_cores()} cores, vectors of {WIDTH} floats")
+        print(table(["What", "Measured", "Target", ""], self.rows))
+        sys.exit(any(row[-1] == "MISSED" for row in self.rows))

@@ -1,0 +1,58 @@
+"""NeuMF on the paper's ML-1M split: speed beside the peers, quality and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import Report, epoch_seconds, paper_file, peer, seconds
+
+import neuralcf as ncf
+
+TRAIN = paper_file("train.rating")
+NETWORKS = [(8, (64, 32, 16, 8), 20), (12, (48, 24), 20), (64, (256, 128, 64), 5)]
+
+
+def train_by_command(path, seed):
+    """Returns the command's peak memory in MB."""
+    command = ["train", TRAIN, "-o", path, "--model", "neumf", "--seed", str(seed), "--quiet"]
+    process = subprocess.Popen([sys.executable, "-m", "neuralcf", *command], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * 1024 / 1e6
+
+
+def main():
+    report = Report()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{seed}.ncf") for seed in range(3)]
+        peak = max(train_by_command(path, seed) for seed, path in enumerate(paths))
+        models = [ncf.load(path) for path in paths]
+    test, negatives = paper_file("test.rating"), paper_file("test.negative")
+    results = [ncf.evaluate(model, test, negatives=negatives) for model in models]
+    means = np.mean([[result["hr@10"], result["ndcg@10"]] for result in results], axis=0)
+    report.quality("HR@10 / NDCG@10, mean of 3 seeds", means, (0.675, 0.400))
+    report.add("Peak memory of the train command", f"{peak:.0f} MB", "600 MB", peak < 600)
+
+    events = ncf.read(TRAIN)
+    for factors, layers, times in NETWORKS:
+        name = f"Epoch, {factors} factors, {list(layers)}"
+        ours = epoch_seconds(ncf.NeuMF(factors=factors, layers=layers), events)
+        theirs = peer("torch_epoch", path=TRAIN, factors=factors, layers=layers)
+        report.speed(f"{name}: PyTorch loop", ours, theirs, times)
+        if factors == 8:
+            report.speed(f"{name}: RecBole", ours, peer("recbole_epoch", path=TRAIN), 40)
+            alone = epoch_seconds(ncf.NeuMF(), events, threads=1)
+            report.add(f"{name}: one thread", f"{alone:.3f} s: {alone / ours:.2f} times as long")
+
+    ours = seconds(lambda: models[0].recommend(models[0].user_ids_, 10))
+    theirs = peer("cornac_top_ten", path=TRAIN)
+    report.speed("Top 10 for all users: Cornac's recommend", ours, theirs["recommend"], 15)
+    report.speed("Top 10 for all users: Cornac's score and NumPy", ours, theirs["score"], 15)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""The peers' side of each benchmark. It runs in an environment of its own, without neuralcf.
+
+Each job prints one JSON value. Where a setting changes a peer's speed, the job tries each value
+briefly and times the fastest.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+CORES = len(os.sched_getaffinity(0))
+ROWS_A_STEP, NEGATIVES = 256, 4
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def read_pairs(path):
+    return pd.read_csv(path, sep="\t", usecols=[0, 1], names=["user", "item"])
+
+
+def use_fastest_threads(trial):
+    import torch
+
+    def trial_with(threads):
+        torch.set_num_threads(threads)
+        return min(timed(trial) for _ in range(2))
+
+    torch.set_num_threads(min({1, CORES}, key=trial_with))
+
+
+def recbole_epoch(path):
+    """Seconds for an epoch of RecBole's NeuMF at the paper's size, with no dropout or evaluation."""
+    for old, new in {"float": float, "float_": float, "complex_": complex, "unicode_": str}.items():
+        setattr(np, old, new)  # RecBole still uses these.
+    from recbole.config import Config
+    from recbole.data import create_dataset, data_preparation
+    from recbole.model.general_recommender import NeuMF
+    from recbole.trainer import Trainer
+
+    pairs = read_pairs(path).set_axis(["user_id:token", "item_id:token"], axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        Path("log").mkdir()
+        pairs.to_csv("log/log.inter", sep="\t", index=False)
+        settings = {
+            "data_path": folder,
+            "load_col": {"inter": ["user_id", "item_id"]},
+            "eval_args": {"split": {"RS": [1, 0, 0]}, "order": "RO", "group_by": "none"},
+            "mf_embedding_size": 8,
+            "mlp_embedding_size": 32,
+            "mlp_hidden_size": [32, 16, 8],
+            "dropout_prob": 0.0,
+            "train_batch_size": ROWS_A_STEP,
+            "train_neg_sample_args": {"distribution": "uniform", "sample_num": NEGATIVES},
+            "use_gpu": False,
+        }
+        del sys.argv[1:]  # RecBole would read them.
+        config = Config(model="NeuMF", dataset="log", config_dict=settings)
+        batches, _, _ = data_preparation(config, create_dataset(config))
+        trainer = Trainer(config, NeuMF(config, batches.dataset))
+        use_fastest_threads(lambda: trainer._train_epoch(islice(batches, 300), 0))
+        return timed(lambda: trainer._train_epoch(batches, 0))
+
+
+def torch_epoch(path, factors, layers):
+    """Seconds for an epoch of a plain PyTorch loop with fused Adam and vectorised sampling."""
+    import torch
+    from torch import nn
+
+    users, items = (torch.tensor(column.to_numpy()) for _, column in read_pairs(path).items())
+    n_users, n_items = int(users.max()) + 1, int(items.max()) + 1
+    seen = torch.zeros(n_users, n_items, dtype=torch.bool)
+    seen[users, items] = True
+    # One table a side for both branches, which is quicker than two.
+    user_table, item_table = (nn.Embedding(n, factors + layers[0] // 2) for n in (n_users, n_items))
+    tower = nn.Sequential(*(m for s in pairwise(layers) for m in (nn.Linear(*s), nn.ReLU())))
+    output = nn.Linear(factors + layers[-1], 1)
+    for table in user_table, item_table:
+        nn.init.normal_(table.weight, std=0.01)
+    network = nn.ModuleList([user_table, item_table, tower, output])
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    torch.set_flush_denormal(True)
+
+    def sample():
+        owners = users.repeat(NEGATIVES)
+        negatives, clashes = torch.empty_like(owners), torch.arange(len(owners))
+        while len(clashes):
+            negatives[clashes] = torch.randint(n_items, clashes.shape)
+            clashes = clashes[seen[owners[clashes], negatives[clashes]]]
+        labels = torch.cat([torch.ones(len(users)), torch.zeros(len(owners))])
+        order = torch.randperm(len(labels))
+        columns = torch.cat([users, owners]), torch.cat([items, negatives]), labels
+        return zip(*(column[order].split(ROWS_A_STEP) for column in columns), strict=True)
+
+    def train(batches):
+        for batch_users, batch_items, labels in batches:
+            p, q = user_table(batch_users), item_table(batch_items)
+            top = tower(torch.cat([p[:, factors:], q[:, factors:]], 1))
+            scores = output(torch.cat([p[:, :factors] * q[:, :factors], top], 1)).squeeze(1)
+            optimizer.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(scores, labels).backward()
+            optimizer.step()
+
+    trial = list(islice(sample(), 200))
+    use_fastest_threads(lambda: train(trial))
+    return timed(lambda: train(sample()))
+
+
+def cornac_top_ten(path):
+    """Seconds for Cornac's NeuMF to give every user's top 10 unseen items."""
+    from cornac.data import Dataset
+    from cornac.models import NeuMF
+
+    rows = Dataset.from_uir([(str(u), str(i), 1.0) for u, i in read_pairs(path).to_numpy()])
+    # Training does not change the cost of scoring.
+    model = NeuMF(num_epochs=0, backend="pytorch", verbose=False).fit(rows)
+
+    def recommend(users):
+        return [model.recommend(user, 10, remove_seen=True, train_set=rows) for user in users]
+
+    def rank(users):
+        """The same lists, by the quickest route that Cornac offers."""
+        for user in map(rows.uid_map.get, users):
+            scores = model.score(user)
+            scores[rows.csr_matrix.indices[slice(*rows.csr_matrix.indptr[user : user + 2])]] = -1
+            best = np.argpartition(-scores, 10)[:10]
+            yield best[np.argsort(-scores[best])]
+
+    users = list(rows.uid_map)
+    use_fastest_threads(lambda: recommend(users[:200]))
+    return {"recommend": timed(lambda: recommend(users)), "score": timed(lambda: list(rank(users)))}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -1,0 +1,3 @@
+from neuralcf.cli import main
+
+main()

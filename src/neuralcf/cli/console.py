@@ -1,0 +1,23 @@
+"""What the commands print: results to standard output, everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+from neuralcf.text import printable, table
+
+
+def show(text: str = "") -> None:
+    print("\n".join(map(printable, text.split("\n"))))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(table(header, rows))

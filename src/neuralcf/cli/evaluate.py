@@ -1,0 +1,69 @@
+"""`neuralcf evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.options import (
+    AsJson,
+    Files,
+    IncludeSeen,
+    ModelFile,
+    Seed,
+    Threads,
+    input_paths,
+    parse_value,
+)
+from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.tables import check_table_output, write_table
+
+
+@with_reading_options
+def evaluate(
+    model_file: ModelFile,
+    files: Files,
+    k: Annotated[
+        list[str] | None,
+        typer.Option("-k", metavar="K", help="The list's length, or several: 5,10. Default: 10."),
+    ] = None,
+    negatives: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|FILE",
+            help="Rank among N sampled items, or those of a .test.negative file, instead of all.",
+        ),
+    ] = None,
+    include_seen: IncludeSeen = False,
+    per_user: Annotated[Path | None, typer.Option(help="Write each user's figures here.")] = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    as_json: AsJson = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Measure a model on test rows that it was not trained on."""
+    import neuralcf as ncf
+    from neuralcf.data.reading import describe
+
+    if per_user:
+        check_table_output(per_user, [model_file, negatives or "", *input_paths(files, reading)])
+    model, test = ncf.load(model_file), ncf.read(files, **reading)
+    for line in describe(test, short=True):
+        note(line)
+    result = ncf.evaluate(
+        model,
+        test,
+        parse_value(",".join(k or ["10"])),
+        negatives=int(negatives) if negatives and negatives.lstrip("-").isdecimal() else negatives,
+        exclude_seen=not include_seen,
+        random_state=seed,
+        threads=threads,
+    )
+    if per_user:
+        write_table(per_user, [result.per_user])
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show(repr(result))

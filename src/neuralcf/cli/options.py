@@ -1,0 +1,64 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+Command: TypeAlias = Callable[..., None]
+
+Files = Annotated[
+    list[str], typer.Argument(help="Files, - for standard input, or a name such as ml-1m.")
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Seed = Annotated[int, typer.Option("--seed", help="The seed of everything random.")]
+Threads = Annotated[int | None, typer.Option(help="How many cores to use; by default all.")]
+IncludeSeen = Annotated[
+    bool, typer.Option("--include-seen", help="Also rank the items that a user already has.")
+]
+
+
+def with_options(
+    keyword: str, options: Sequence[inspect.Parameter], combine: Callable[..., Any]
+) -> Callable[[Command], Command]:
+    """Add options to a command, which gets what `combine` makes of them as one keyword."""
+    # Prefixed, so that none collides with a parameter of the command, such as `user`.
+    added = {f"{keyword}_{option.name}": option for option in options}
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        parameters = [one for name, one in own.items() if name != keyword]
+        parameters += [one.replace(name=name, kind=one.KEYWORD_ONLY) for name, one in added.items()]
+
+        @functools.wraps(command)
+        def run(*arguments: Any, **keywords: Any) -> None:
+            given = {one.name: keywords.pop(name, one.default) for name, one in added.items()}
+            command(*arguments, **keywords, **{keyword: combine(**given)})
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        return run
+
+    return decorate
+
+
+def parse_value(text: str) -> Any:
+    """A number, `none`, a word, or a list such as `64,32` or `[64,32]`. Never evaluated as code."""
+    text = text.strip()
+    if "," in text or text.startswith(("[", "(")):
+        return tuple(parse_value(part) for part in text.strip("[]()").split(",") if part.strip())
+    for kind in int, float:
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return None if text.lower() == "none" else text
+
+
+def input_paths(files: Sequence[str], reading: dict[str, Any]) -> list[str]:
+    return [*files, *filter(None, [reading.get("names")])]

@@ -1,0 +1,57 @@
+"""`neuralcf split`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.options import AsJson, Files, Seed, input_paths
+from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.tables import check_table_output, write_table
+from neuralcf.errors import OutputError
+from neuralcf.text import counted
+
+
+@with_reading_options
+def split(
+    files: Files,
+    train: Annotated[Path, typer.Option(help="Where the training rows go.")] = Path("train.csv"),
+    test: Annotated[Path, typer.Option(help="Where the test rows go.")] = Path("test.csv"),
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Test on all rows from this time on.")
+    ] = None,
+    keep_repeats: Annotated[
+        bool | None,
+        typer.Option(
+            "--keep-repeats/--drop-repeats", help="With --at: test rows that repeat a training pair."
+        ),
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Cut a log into training and test rows: each user's newest item, or all from a time on."""
+    import neuralcf as ncf
+    from neuralcf.data.reading import describe
+
+    if train.resolve() == test.resolve():
+        raise OutputError("--train and --test name the same file")
+    for path in train, test:
+        check_table_output(path, input_paths(files, reading))
+    events = ncf.read(files, **reading)
+    for line in describe(events, short=True):
+        note(line)
+    if at is None:
+        sides = ncf.leave_one_out(events, random_state=seed)
+    else:
+        sides = ncf.split_by_time(events, at, keep_repeats=keep_repeats)
+    written = {}
+    for name, path, side in zip(("train", "test"), (train, test), sides, strict=True):
+        rows = write_table(path, [side.to_pandas()])
+        written[name] = {"path": str(path), "rows": rows, "users": side.n_users}
+        if not as_json:
+            show(f"Wrote {counted(rows, 'row')} of {counted(side.n_users, 'user')} to {path}")
+    if as_json:
+        show_json(written)

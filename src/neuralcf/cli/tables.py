@@ -1,0 +1,78 @@
+"""Tables on their way out: to the screen or, whole or not at all, to a file."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from neuralcf.cli.console import show_table
+from neuralcf.errors import OutputError
+from neuralcf.files import FilePath, check_output, replacing
+from neuralcf.text import FORMULA
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMATS = {
+    ".csv": "FORMAT csv",
+    ".tsv": "FORMAT csv, DELIMITER '\t'",
+    ".parquet": "FORMAT parquet",
+    ".jsonl": "FORMAT json",
+    ".json": "FORMAT json, ARRAY true",
+}
+
+
+def print_table(pieces: "Iterable[pd.DataFrame]", as_json: bool) -> None:
+    separator = "["
+    for piece in pieces:
+        if not as_json:
+            show_table(list(piece.columns), piece.itertuples(index=False))
+        elif len(piece):
+            sys.stdout.write(separator + json.dumps(piece.to_dict("records"))[1:-1])
+            separator = ", "
+    if as_json:
+        print("[]" if separator == "[" else "]")
+
+
+def check_table_output(path: Path, inputs: Iterable[FilePath]) -> None:
+    check_output(path, inputs)
+    _format_of(path)
+
+
+def _format_of(path: Path) -> str:
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix not in _FORMATS:
+        raise OutputError(f"cannot tell a format from {path}: end it in {', '.join(_FORMATS)}")
+    return _FORMATS[suffix] + ", COMPRESSION gzip" * name.endswith(".gz")
+
+
+def write_table(path: Path, pieces: "Iterable[pd.DataFrame]") -> int:
+    """Write one or more pieces in the format that the name gives. Returns the rows written."""
+    import duckdb
+
+    options, rows = _format_of(path), 0
+    with replacing(path) as draft, tempfile.TemporaryDirectory() as folder:
+        try:
+            # A database on disk, so that the rows need not fit in memory together.
+            with duckdb.connect(Path(folder, "rows.duckdb")) as database:
+                database.execute("SET enable_progress_bar = false")
+                for piece in pieces:
+                    database.register("piece", _as_text(piece) if "csv" in options else piece)
+                    verb = "INSERT INTO rows" if rows else "CREATE OR REPLACE TABLE rows AS"
+                    database.execute(f"{verb} FROM piece")
+                    rows += len(piece)
+                database.execute(f"COPY rows TO ? ({options}, USE_TMP_FILE false)", [str(draft)])
+        except duckdb.IOException as error:
+            raise OSError(error) from error
+    return rows
+
+
+def _as_text(piece: "pd.DataFrame") -> "pd.DataFrame":
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+    texts = [name for name in piece.columns if piece[name].dtype.kind == "O"]
+    return piece.assign(
+        **{name: piece[name].astype(str).str.replace(FORMULA, r"'\1", regex=True) for name in texts}
+    )

@@ -1,0 +1,37 @@
+"""Plain threads around kernels that release the interpreter's lock."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:
+    """Results in the order of the jobs. An error or Ctrl-C cancels the jobs that have not begun."""
+    jobs = list(jobs)
+    if min(threads, len(jobs)) <= 1:
+        return [work(job) for job in jobs]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, jobs))
+
+
+def spans(count: int, most: int) -> Iterator[slice]:
+    """Cut `range(count)` into slices of at most `most`."""
+    most = max(1, most)
+    return (slice(first, min(first + most, count)) for first in range(0, count, most))

@@ -1,0 +1,157 @@
+"""Trains a network of the NCF family, an epoch at a time."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from neuralcf.arrays import Array, Floats, Lists, Weights
+from neuralcf.engines.cpu.lanes import Learner, Round, run_steps
+from neuralcf.engines.cpu.layout import EmbeddingLayout, Place
+from neuralcf.engines.cpu.memory import LINE, aligned, padded
+from neuralcf.engines.cpu.optimizers import MOMENTS
+from neuralcf.engines.cpu.sampling import SAMPLE, Pass, new_key, sample_pass
+from neuralcf.engines.cpu.step import Objective, Scratch, Table
+from neuralcf.engines.cpu.threads import in_parallel, spans
+from neuralcf.engines.network import OPTIMIZERS, OUTPUTS, Network, Recipe
+
+_BLOCK = 144
+# With less than this for each lane, a step's exchange or a round's start costs more than it saves.
+_LANE_ROWS, _LANE_POSITIVES, _LANE_ITEMS = 64, 5_000, 50
+# Work is counted in weights touched. This much takes about 0.1 s, so Ctrl-C is soon answered.
+_WORK_A_CALL = 1_000_000_000
+_SPINS = 30_000
+
+
+def lanes_for(threads: int, batch_size: int, positives: int, n_items: int) -> int:
+    limits = batch_size // _LANE_ROWS, positives // _LANE_POSITIVES, n_items // _LANE_ITEMS
+    return max(1, min(threads, 64, *limits))
+
+
+class NetworkTrainer:
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        n_users: int,
+        n_items: int,
+        lanes: int,
+        random: np.random.Generator,
+    ) -> None:
+        self.recipe, self.lanes, self.steps = recipe, lanes, np.zeros(1, np.int64)
+        self.pairwise = recipe.loss == "bpr"
+        self.passes = recipe.negatives + (not self.pairwise)
+        self.batch = max(1, recipe.batch_size // (1 + self.pairwise))
+        self.embeddings = layout = EmbeddingLayout(network)
+        self.tower_layout = layout.tower_layout(recipe, random)
+        tower, copies = self.tower_layout.tower, 1 + MOMENTS[recipe.optimizer]
+        rows = aligned(n_users + n_items, padded(layout.width * copies + 1, LINE))
+        widths = layout.width, layout.product, layout.half, layout.tower_at
+        self.learner = Learner(
+            table=Table(rows, n_users, *widths, *layout.column_rules(recipe)),
+            tower=tower,
+            objective=Objective(
+                OUTPUTS.index(recipe.output),
+                recipe.loss == "squared",
+                self.pairwise,
+                1 / self.batch,
+            ),
+            scratch=self._scratch(tower.stride, min(2 * recipe.batch_size + 4, len(rows)) + 1),
+            tower_states=aligned(lanes, copies * tower.size),
+            transposed=aligned(lanes, self.tower_layout.transposed_size),
+            gradients=aligned(2, lanes, tower.size),
+            optimizer=OPTIMIZERS.index(recipe.optimizer),
+            learning_rate=float(recipe.learning_rate),
+            dense_updates=recipe.dense_updates,
+        )
+        self.users, self.items = rows[:n_users], rows[n_users:]
+        layout.write_constants(self.users, self.items, self.learner.tower_states)
+
+    def _scratch(self, stride: int, slots: int) -> Scratch:
+        def each_lane(size: int, dtype: type = np.float32) -> Array:
+            return aligned(self.lanes, padded(size, LINE) + 2 * LINE, dtype=dtype)
+
+        return Scratch(
+            block=_BLOCK,
+            values=each_lane(_BLOCK * stride),
+            deltas=each_lane(_BLOCK * stride),
+            scores=each_lane(_BLOCK),
+            margins=each_lane(_BLOCK),
+            confidences=each_lane(_BLOCK),
+            members=each_lane(2 * _BLOCK, np.int32),
+            slots=each_lane(slots * self.embeddings.width),
+            slot_rows=each_lane(slots, np.int32),
+            slot_uses=each_lane(slots),
+        )
+
+    def _places(self) -> Iterator[Place]:
+        yield from self.embeddings.places(self.users, self.items)
+        yield from self.tower_layout.places(self.learner.tower_states[0])
+
+    def weights(self) -> Weights:
+        return {name: array[index].copy() for name, array, index in self._places()}
+
+    def load(self, weights: Weights) -> None:
+        for name, array, index in self._places():
+            array[index] = weights[name]
+        self.learner.tower_states[1:] = self.learner.tower_states[0]
+
+    def state(self) -> list[Array]:
+        """The live arrays that, copied back, make training go on exactly as it would have."""
+        return [self.learner.table.rows, self.learner.tower_states, self.steps]
+
+    def epoch(
+        self,
+        seen: Lists,
+        confidences: Floats,
+        random: np.random.Generator,
+        advance: Callable[[float], None],
+    ) -> float:
+        """Train on each positive and on fresh negatives. Returns the mean loss of a sample."""
+        loss, count, expected = 0.0, 0, self.passes * len(seen.codes)
+        for plan in self.rounds(seen, confidences, random):
+            count += plan.sizes.sum()
+            loss += self.train(plan, lambda rows: advance(rows / expected))
+        return float(loss * self.batch / max(1, count))
+
+    def rounds(
+        self, seen: Lists, confidences: Floats, random: np.random.Generator
+    ) -> Iterator[Round]:
+        lanes, positives = np.arange(self.lanes), len(seen.codes)
+        bounds = np.searchsorted(seen.starts, np.linspace(0, positives, self.lanes + 1))
+        bounds[-1] = seen.size
+        draws, samples = np.empty(positives, np.int32), np.zeros(positives, SAMPLE)
+        starts, ends = np.zeros((2, self.lanes, self.lanes + LINE), np.int64)[..., : self.lanes]
+        epoch_key = new_key(random)
+        for number in range(self.passes):
+            groups = random.integers(self.lanes, size=len(self.items), dtype=np.uint8)
+            keys = epoch_key, new_key(random), new_key(random)
+            plan = Pass(number, self.passes, self.pairwise, *keys, groups)
+
+            def sample(lane: int, plan: Pass = plan) -> None:
+                users = bounds[lane], bounds[lane + 1]
+                cells = starts[lane], ends[lane]
+                sample_pass(plan, seen, confidences, users, draws, samples, *cells)
+
+            in_parallel(sample, range(self.lanes), self.lanes)
+            for turn in range(self.lanes):
+                cells = lanes, (lanes + turn) % self.lanes
+                sizes = ends[cells] - starts[cells]
+                yield Round(
+                    *(samples, starts[cells], sizes, self.batch, bounds, groups, turn),
+                    steps_before=int(self.steps[0]),
+                    key=new_key(random) // 2,
+                )
+
+    def train(self, plan: Round, advance: Callable[[int], None]) -> float:
+        """Take all the steps of a round. Returns the sum of their losses."""
+        table, tower = self.learner.table, self.learner.tower
+        count = int(plan.sizes.sum())
+        rows = min(count, self.recipe.batch_size)
+        updated = len(table.rows) if self.recipe.dense_updates else 2 * rows
+        work = (rows * tower.size + 20 * (updated * table.width + tower.size)) // self.lanes
+        loss = 0.0
+        for steps in spans(-(-count // self.batch), _WORK_A_CALL // work):
+            loss += run_steps(self.learner, plan, steps, _SPINS + work // 100)
+            self.steps += steps.stop - steps.start
+            advance(min(count, steps.stop * self.batch) - steps.start * self.batch)
+        return loss

@@ -1,0 +1,94 @@
+"""What a network is and how it learns, in terms that every engine understands."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from neuralcf.arrays import Weights
+
+ACTIVATIONS = ("relu", "tanh", "sigmoid")
+LOSSES = ("log", "squared", "bpr")
+OUTPUTS = ("logistic", "probit", "identity")
+OPTIMIZERS = ("adam", "adagrad", "rmsprop", "sgd")
+
+ADAM_DECAYS = (0.9, 0.999)
+RMSPROP_DECAY = 0.9
+EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class Network:
+    """One of the NCF family: a product branch, a tower, or both under one output layer."""
+
+    factors: int = 0
+    """The width of the product branch; 0 for none."""
+    layers: tuple[int, ...] = ()
+    """The width of the tower's input, then of each hidden layer; empty for no tower."""
+    activation: str = "relu"
+    shared: bool = False
+    """The tower reads the product branch's embeddings."""
+    plain_sum: bool = False
+    """Products are added up with no weights, as in matrix factorisation."""
+    biases: bool = False
+    """Each user and each item adds a number of its own to the score."""
+
+    @property
+    def hidden(self) -> list[str]:
+        return [f"hidden{number}" for number in range(1, len(self.layers))]
+
+    @property
+    def halves(self) -> tuple[int, int]:
+        """How much of the tower's input is the user's, and how much the item's."""
+        width = self.layers[0] if self.layers else 0
+        return width - width // 2, width // 2
+
+    def shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for side, size, half in zip(("user", "item"), (n_users, n_items), self.halves, strict=True):
+            if self.factors:
+                shapes[f"{side}_factors"] = (size, self.factors)
+            if self.layers and not self.shared:
+                shapes[f"{side}_embeddings"] = (size, half)
+            if self.biases:
+                shapes[f"{side}_bias"] = (size,)
+        for name, (inputs, outputs) in zip(self.hidden, pairwise(self.layers), strict=True):
+            shapes[f"{name}_weight"] = (inputs, outputs)
+            shapes[f"{name}_bias"] = (outputs,)
+        if not self.plain_sum:
+            shapes["output_weight"] = (self.factors + sum(self.layers[-1:]),)
+        return shapes | {"output_bias": (1,)}
+
+    def initial_weights(
+        self, n_users: int, n_items: int, spread: float, random: np.random.Generator
+    ) -> Weights:
+        """The authors' start: Gaussian embeddings, Glorot hidden layers, a LeCun output layer."""
+        weights = {}
+        for name, shape in self.shapes(n_users, n_items).items():
+            if name.endswith("_bias"):
+                weights[name] = np.zeros(shape, np.float32)
+            elif name.endswith("_weight"):
+                limit = np.sqrt((3 if name == "output_weight" else 6) / sum(shape))
+                weights[name] = random.uniform(-limit, limit, shape).astype(np.float32)
+            else:
+                weights[name] = random.standard_normal(shape, np.float32) * np.float32(spread)
+        return weights
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The loss and the optimiser. `engines.torch.objective` spells out what each field means."""
+
+    loss: str = "log"
+    output: str = "logistic"
+    negatives: int = 4
+    batch_size: int = 256
+    optimizer: str = "adam"
+    learning_rate: float = 0.001
+    dropout: float = 0.0
+    user_l2: tuple[float, float] = (0.0, 0.0)
+    """On a user's product factors and bias, and on its tower embedding."""
+    item_l2: tuple[float, float] = (0.0, 0.0)
+    hidden_l2: tuple[float, ...] = ()
+    dense_updates: bool = False
+    """Every embedding row takes part in every step, not only the rows of the batch."""

@@ -1,0 +1,50 @@
+"""MF, GMF, MLP and NeuMF, as He et al. (2017) define them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from neuralcf.arrays import Weights
+from neuralcf.engines.network import Network
+
+_ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
+
+
+def parameters_from(weights: Weights) -> nn.ParameterDict:
+    return nn.ParameterDict(
+        {name: nn.Parameter(torch.tensor(array)) for name, array in weights.items()}
+    )
+
+
+def hidden_layers(
+    weights: nn.ParameterDict, x: Tensor, depth: int, activation: str, masks: Sequence[Tensor] = ()
+) -> Tensor:
+    """`masks`, if given, are dropout's factors for each hidden layer's input."""
+    for layer in range(1, depth + 1):
+        x = x * masks[layer - 1] if masks else x
+        x = x @ weights[f"hidden{layer}_weight"] + weights[f"hidden{layer}_bias"]
+        x = _ACTIVATIONS[activation](x)
+    return x
+
+
+class NCF(nn.Module):
+    def __init__(self, network: Network, weights: Weights) -> None:
+        super().__init__()
+        self.network, self.weights = network, parameters_from(weights)
+
+    def forward(self, users: Tensor, items: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        """The score of each pair, before the output function."""
+        network, w = self.network, self.weights
+        branches = []
+        if network.factors:
+            branches.append(w["user_factors"][users] * w["item_factors"][items])  # [B, factors]
+        if network.layers:
+            table = "factors" if network.shared else "embeddings"
+            x = torch.cat([w[f"user_{table}"][users], w[f"item_{table}"][items]], 1)  # [B, layers0]
+            branches.append(hidden_layers(w, x, len(network.hidden), network.activation, masks))
+        top = torch.cat(branches, 1)  # [B, factors + last layer]
+        scores: Tensor = top.sum(1) if network.plain_sum else top @ w["output_weight"]  # [B]
+        if network.biases:
+            scores = scores + w["user_bias"][users] + w["item_bias"][items]
+        return torch.add(scores, w["output_bias"])

@@ -1,0 +1,160 @@
+"""The one evaluator: which test pairs count, and which items they are ranked among."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Lists
+from neuralcf.checks import several, whole, yes_or_no
+from neuralcf.data.ids import spell
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.reading import read, read_negatives
+from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
+from neuralcf.engines.cpu.top_k import top_k
+from neuralcf.errors import DataError
+from neuralcf.evaluation import metrics
+from neuralcf.evaluation.result import Evaluation
+from neuralcf.files import FilePath
+from neuralcf.memory_limit import require_memory
+from neuralcf.models.base import Model, thread_count
+from neuralcf.models.learned import Known
+
+_BYTES_A_RANKED_ITEM = 48
+
+
+def evaluate(
+    model: Model,
+    test: Any,
+    k: int | Sequence[int] = 10,
+    *,
+    negatives: int | FilePath | None = None,
+    exclude_seen: bool = True,
+    random_state: int = 0,
+    threads: int | None = None,
+) -> Evaluation:
+    """Rank each user's test items among the whole catalogue, and score the top `k`.
+
+    `negatives` ranks them among that many sampled items for each test item, or among those listed
+    in a `.test.negative` file. Ties count against test items, and unknown ids are misses.
+    """
+    exam = Exam.set(model.known_, read(test), negatives, exclude_seen, random_state)
+    return exam.grade(model, k, threads)
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Test rows in a model's codes. It serves every model that was trained on the same rows."""
+
+    protocol: str
+    user_ids: Array
+    relevant: Array
+    """How many test items each user has, unknown ones included."""
+    rankable: Array
+    """Marks the users whom the model knows. The next three fields have one entry for each."""
+    users: Codes
+    targets: Lists
+    candidates: Lists | None
+    excluded: Lists | None
+    counts: dict[str, int]
+
+    @classmethod
+    def set(
+        cls,
+        known: Known,
+        test: Interactions,
+        negatives: int | FilePath | None = None,
+        exclude_seen: bool = True,
+        random_state: int = 0,
+    ) -> "Exam":
+        n_items, owners = known.n_items, test.seen.owners
+        user_codes = known.user_ids.encode(test.user_ids.values)
+        users = user_codes[owners].astype(np.int64)
+        items = known.item_ids.encode(test.item_ids.values)[test.seen.codes]
+        found = (users >= 0) & (items >= 0)
+        if not (users >= 0).any():
+            raise DataError(
+                "the model knows none of the test users: check the file and its columns"
+            )
+        repeats = found & yes_or_no("exclude_seen", exclude_seen)
+        repeats[repeats] = known.seen.has(users[repeats], items[repeats], n_items)
+        if repeats.all():
+            raise DataError(
+                "the model was trained on every test pair: split the rows before training, or "
+                "include seen items (exclude_seen=False, --include-seen)"
+            )
+        relevant = np.bincount(owners[~repeats], minlength=test.n_users)
+        tested = relevant > 0
+        ranked = tested & (user_codes >= 0)
+        rows, scored = np.cumsum(ranked)[owners] - 1, found & ~repeats
+        targets = Lists.of_keys(rows[scored] * n_items + items[scored], ranked.sum(), n_items)
+        who = user_codes[ranked]
+
+        candidates = None
+        among = f"ranked among the whole catalogue of {n_items:,} items"
+        if isinstance(negatives, str | os.PathLike):
+            candidates = _listed(known, who, negatives).union(targets, n_items)
+            among = "ranked among listed negatives"
+        elif negatives is not None:
+            wanted = min(whole(1)("negatives", negatives), n_items) * targets.lengths
+            avoid = known.seen.take(who).union(targets, n_items) if exclude_seen else targets
+            random = np.random.default_rng(whole(0)("random_state", random_state))
+            drawn = distinct_unseen(avoid, wanted, n_items, new_key(random))
+            candidates = drawn.union(targets, n_items)
+            among = f"ranked among {negatives} sampled negatives a test item (seed {random_state})"
+        seen = "left out" if exclude_seen else "included"
+        return cls(
+            protocol=f"{among}; seen items {seen}; ties count against the test item",
+            user_ids=test.user_ids.values[tested],
+            relevant=relevant[tested],
+            rankable=ranked[tested],
+            users=who,
+            targets=targets,
+            candidates=candidates,
+            excluded=known.seen if exclude_seen else None,
+            counts={
+                "users": int(tested.sum()),
+                "pairs": int(relevant.sum()),
+                "unknown_users": int((user_codes < 0).sum()),
+                "unknown_items": int((items < 0).sum()),
+                "repeats": int(repeats.sum()),
+            },
+        )
+
+    def grade(self, model: Model, k: int | Sequence[int], threads: int | None = None) -> Evaluation:
+        ks = tuple(sorted(set(several(whole(1), most=1000)("k", k))))
+        n_items = model.known_.n_items
+        size = len(self.user_ids) * min(ks[-1], n_items) * _BYTES_A_RANKED_ITEM
+        require_memory(size, "this evaluation", "use a lower k")
+        top = top_k(
+            *(model.scorer_, self.users, ks[-1], thread_count(threads)),
+            excluded=self.excluded,
+            targets=self.targets,
+            candidates=self.candidates,
+        )
+        rows = np.arange(len(self.users))[:, None]
+        hits = np.zeros((len(self.user_ids), top.items.shape[1]), bool)
+        hits[self.rankable] = (top.items >= 0) & self.targets.has(rows, top.items, n_items)
+        means, by_user = {}, {}
+        for cut in ks:
+            for name, values in metrics.per_user(hits, self.relevant, cut).items():
+                means[f"{name}@{cut}"], by_user[f"{name}@{cut}"] = float(values.mean()), values
+            means[f"coverage@{cut}"] = metrics.coverage(top.items, n_items, cut)
+        return Evaluation(self.protocol, ks, means, self.user_ids, by_user, self.counts)
+
+
+def _listed(known: Known, users: Codes, path: FilePath) -> Lists:
+    """The file's negatives for each of `users`. One that the model does not know is never ranked."""
+    lines = read_negatives(path)
+    row_of = np.full(known.n_users + 1, -1)  # The last place serves unknown users, coded -1.
+    row_of[users] = np.arange(len(users))
+    rows = np.repeat(row_of[known.user_ids.encode(lines.users)], lines.counts)
+    items = known.item_ids.encode(lines.negatives)
+    usable = (rows >= 0) & (items >= 0)
+    lists = Lists.of_keys(rows[usable] * known.n_items + items[usable], len(users), known.n_items)
+    if not lists.lengths.all():
+        user = spell(known.user_ids.values[users[lists.lengths.argmin()]])
+        raise DataError(f"{path} lists no known item for user {user!r}: is it this test set's?")
+    return lists

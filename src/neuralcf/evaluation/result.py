@@ -1,0 +1,77 @@
+"""The figures of one evaluation, with the protocol that they were measured under."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from neuralcf.arrays import Array
+from neuralcf.evaluation.metrics import NAMES
+from neuralcf.text import counted, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Mapping[str, float]):
+    """Maps names such as `"ndcg@10"` to means over the test users. Print it for a table."""
+
+    protocol: str
+    ks: tuple[int, ...]
+    means: dict[str, float]
+    user_ids: Array
+    values_by_user: dict[str, Array]
+    counts: dict[str, int]
+    """`users` and `pairs` tested, `unknown_users`, pairs with `unknown_items`, `repeats` left out."""
+
+    def __getitem__(self, name: str) -> float:
+        """Letter case does not matter, and with a single k neither does the `@k`."""
+        name = str(name).lower()
+        return self.means[name if "@" in name or len(self.ks) > 1 else f"{name}@{self.ks[0]}"]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.means)
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def per_user(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame({"user_id": self.user_ids, **self.values_by_user})
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        """Of each mean over users; empty if there is only one user."""
+        users = len(self.user_ids)
+        by_user = self.values_by_user if users > 1 else {}
+        return {name: float(one.std(ddof=1) / math.sqrt(users)) for name, one in by_user.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        errors = self.standard_errors
+        return {"protocol": self.protocol, **self.means, "standard_errors": errors, **self.counts}
+
+    def __repr__(self) -> str:
+        errors, counts = self.standard_errors, self.counts
+
+        def cell(name: str) -> str:
+            return f"{self[name]:.4f}" + (f" +/- {errors[name]:.4f}" if name in errors else "")
+
+        rows = [[label, *(cell(f"{name}@{k}") for k in self.ks)] for name, label in NAMES.items()]
+        lines = [
+            f"Protocol: {self.protocol}.",
+            f"{counted(counts['users'], 'user')}, {counted(counts['pairs'], 'test pair')}; "
+            "+/- is one standard error.",
+        ]
+        if counts["unknown_users"] or counts["unknown_items"]:
+            lines.append(
+                f"Counted as misses: {counted(counts['unknown_users'], 'unknown user')}, and "
+                f"{counted(counts['unknown_items'], 'pair')} with an unknown item."
+            )
+        if counts["repeats"]:
+            lines.append(
+                f"Left out: {counted(counts['repeats'], 'pair')} already seen in training."
+            )
+        return "\n".join([*lines, table(["", *(f"@{k}" for k in self.ks)], rows)])

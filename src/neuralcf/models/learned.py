@@ -1,0 +1,61 @@
+"""What fitting leaves behind, and its way into and out of a file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Lists, Weights
+from neuralcf.data.ids import IdMap
+from neuralcf.data.interactions import Interactions
+from neuralcf.models import file_format
+from neuralcf.training.run import Record
+
+
+@dataclass(frozen=True)
+class Learned:
+    weights: Weights
+    history: list[Record] = field(default_factory=list)
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """What the fit decided for itself, as plain JSON values."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """The users and items of the training rows, and who has seen what."""
+
+    user_ids: IdMap
+    item_ids: IdMap
+    seen: Lists
+    item_names: Array | None
+    reading: dict[str, Any]
+
+    @classmethod
+    def of(cls, events: Interactions) -> "Known":
+        return cls(events.user_ids, events.item_ids, events.seen, events.item_names, events.reading)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.user_ids)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_ids)
+
+    def packed(self) -> Weights:
+        arrays = file_format.pack_lists("seen", self.seen)
+        arrays |= file_format.pack_labels("user_ids", self.user_ids.values)
+        arrays |= file_format.pack_labels("item_ids", self.item_ids.values)
+        if self.item_names is not None:
+            arrays |= file_format.pack_labels("item_names", self.item_names)
+        return arrays
+
+    @classmethod
+    def unpacked(cls, arrays: Weights, reading: dict[str, Any]) -> "Known":
+        users, items = (file_format.unpack_labels(f"{s}_ids", arrays) for s in ("user", "item"))
+        names = file_format.unpack_labels("item_names", arrays) if "item_names" in arrays else None
+        file_format.require(len(users) and len(items), "the ids")
+        file_format.require(names is None or len(names) == len(items), "item_names")
+        seen = file_format.require_lists("seen", arrays, len(users), len(items))
+        file_format.require((np.diff(seen.keys(len(items))) > 0).all(), "seen")
+        return cls(IdMap(users), IdMap(items), seen, names, reading)

@@ -1,0 +1,99 @@
+"""What MF, GMF, MLP and NeuMF have in common: embeddings of ids, trained on sampled negatives."""
+
+import math
+from abc import abstractmethod
+from functools import partial
+
+from neuralcf.arrays import Weights
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.scoring import network_scorer
+from neuralcf.engines.cpu.trainer import NetworkTrainer, lanes_for
+from neuralcf.engines.network import Network, Recipe
+from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import SettingError
+from neuralcf.memory_limit import require_memory
+from neuralcf.models.file_format import require_floats
+from neuralcf.models.iterative import IterativeModel
+from neuralcf.models.learned import Known, Learned
+from neuralcf.training.loop import Epoch
+from neuralcf.training.run import Run
+from neuralcf.training.validation import Validation
+
+# A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
+_BYTES_A_WEIGHT = 24
+_RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.01, "sgd": 0.001}
+
+
+class NetworkModel(IterativeModel):
+    negatives: int = 4
+    batch_size: int = 256
+    loss: str = "log"
+    output: str = "logistic"
+    optimizer: str = "adam"
+    learning_rate: float | None = None
+    l2: float | None = None
+    spread: float = 0.01
+    dense_updates: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.output == "identity" and self.loss != "squared":
+            raise SettingError('output "identity" is no probability: use it with loss "squared"')
+
+    @property
+    @abstractmethod
+    def network(self) -> Network: ...
+
+    def recipe(self, positives: int) -> Recipe:
+        """The settings as the engine takes them, with those left open suited to the log's size."""
+        l2 = self.l2 or 0.0
+        return Recipe(
+            loss=self.loss,
+            output=self.output,
+            negatives=self.negatives,
+            batch_size=self.batch_size,
+            optimizer=self.optimizer,
+            learning_rate=self.learning_rate or _RATES[self.optimizer],
+            user_l2=(l2, l2),
+            item_l2=(l2, l2),
+            dense_updates=self.dense_updates,
+        )
+
+    def learn(self, events: Interactions, run: Run) -> Learned:
+        return self.learn_from(None, events, self.validation(events, run), run)
+
+    def learn_from(
+        self,
+        start: Weights | None,
+        events: Interactions,
+        validation: Validation | None,
+        run: Run,
+        *,
+        close: bool = True,
+    ) -> Learned:
+        """Train from given weights or fresh ones. Without `close`, stop at the best epoch."""
+        sizes = events.n_users, events.n_items
+        count = sum(map(math.prod, self.network.shapes(*sizes).values()))
+        require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors or narrower layers")
+        random, positives = self.generator(type(self).__name__), len(events.seen.codes)
+        recipe = self.recipe(positives)
+        lanes = lanes_for(run.threads, self.batch_size, positives, events.n_items)
+        trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
+        trainer.load(start or self.network.initial_weights(*sizes, self.spread, random))
+
+        def epoch_on(rows: Interactions) -> Epoch:
+            return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
+
+        loop = self.train(trainer, epoch_on, events, validation, run)
+        if validation and close:
+            loop.close(epoch_on(events))
+        return self.outcome(loop, learning_rate=recipe.learning_rate, l2=recipe.user_l2[0])
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        return network_scorer(self.network, weights)
+
+    def check_weights(self, weights: Weights, known: Known) -> None:
+        shapes = self.network.shapes(known.n_users, known.n_items)
+        if weights.keys() != shapes.keys():
+            raise ValueError("its weights are not those of its settings")
+        require_floats(weights, shapes.items())

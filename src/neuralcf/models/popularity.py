@@ -1,0 +1,29 @@
+"""The baseline that every recommender has to beat."""
+
+import numpy as np
+
+from neuralcf.arrays import Weights
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
+from neuralcf.engines.scorer import Scorer
+from neuralcf.models.answers import popularity
+from neuralcf.models.base import Model
+from neuralcf.models.file_format import require_floats
+from neuralcf.models.learned import Known, Learned
+from neuralcf.training.run import Run
+
+
+class Popularity(Model):
+    """Scores an item by how many users have it."""
+
+    random_state: int = 0
+
+    def learn(self, events: Interactions, run: Run) -> Learned:
+        return Learned({"counts": popularity(events.seen, events.n_items)})
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        everyone = np.ones((known.n_users, 1), np.float32)
+        return EmbeddingScorer([everyone], [weights["counts"][:, None]])
+
+    def check_weights(self, weights: Weights, known: Known) -> None:
+        require_floats(weights, [("counts", (known.n_items,))])

@@ -1,0 +1,60 @@
+"""Every model setting, once: how it is checked and what it means. Models give the defaults."""
+
+from typing import Any, NamedTuple
+
+from neuralcf.checks import (
+    Check,
+    fraction,
+    not_negative,
+    one_of,
+    one_or_several,
+    optional,
+    positive,
+    real,
+    several,
+    whole,
+    yes_or_no,
+)
+from neuralcf.engines.network import ACTIVATIONS, LOSSES, OPTIMIZERS, OUTPUTS
+
+
+class Setting(NamedTuple):
+    check: Check[Any]
+    help: str
+
+
+def _choice(choices: tuple[str, ...], help: str) -> Setting:
+    return Setting(one_of(choices), f"{help}: {', '.join(choices)}.")
+
+
+SETTINGS = {
+    "factors": Setting(whole(1), "The width of the embeddings that are multiplied."),
+    "layers": Setting(several(whole(1)), "The tower's input width, then each hidden layer's."),
+    "activation": _choice(ACTIVATIONS, "The hidden layers' function"),
+    "shared": Setting(yes_or_no, "One pair of embeddings for both of NeuMF's branches."),
+    "biases": Setting(yes_or_no, "A bias for each user and each item."),
+    "loss": _choice(LOSSES, "What training minimises"),
+    "output": _choice(OUTPUTS, "What turns a score into a prediction"),
+    "negatives": Setting(whole(1, 100_000), "Negatives drawn for each positive."),
+    "batch_size": Setting(whole(1, 2**22), "Scored rows in a step, negatives included."),
+    "optimizer": _choice(OPTIMIZERS, "The update rule"),
+    "learning_rate": Setting(optional(positive), "The size of a step."),
+    "l2": Setting(optional(not_negative), "The penalty on large weights."),
+    "layer_l2": Setting(
+        optional(one_or_several(not_negative)),
+        "L2 for the tower: one value, or one for its embeddings and one for each hidden layer.",
+    ),
+    "dropout": Setting(
+        real("from 0 to under 1", lambda value: 0 <= value < 1),
+        "The share of each hidden layer's inputs that training drops.",
+    ),
+    "spread": Setting(positive, "The standard deviation that embeddings start with."),
+    "dense_updates": Setting(yes_or_no, "Update every embedding in every step, as Keras did."),
+    "pretrain": Setting(yes_or_no, "Train GMF and MLP first, and start NeuMF from them."),
+    "alpha": Setting(fraction, "GMF's share of the output layer after pre-training."),
+    "epochs": Setting(whole(0), "The most epochs to train for."),
+    "patience": Setting(
+        optional(whole(1)), "Epochs without a gain before stopping; none for no validation."
+    ),
+    "random_state": Setting(whole(0), "The seed of everything random."),
+}

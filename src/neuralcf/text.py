@@ -1,0 +1,38 @@
+"""Plain text for people to read, in which a user's ids and names stay text."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from numbers import Real
+
+from rich.cells import cell_len
+
+FORMULA = r"^('*[-=+@\t\r])"
+"""The start of a cell that a spreadsheet would run, or of one that looks already guarded."""
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey instead of showing."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in text)
+
+
+def _is_control(char: str) -> bool:
+    turns_text = unicodedata.bidirectional(char) in {"LRE", "RLE", "LRO", "RLO", "LRI", "RLI"}
+    return turns_text or unicodedata.category(char) in {"Cc", "Cs", "Zl", "Zp"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Columns lined up, numbers to the right, with nothing wrapped or cut."""
+    columns = []
+    for values in zip(header, *rows, strict=True):
+        cells = [f"{one:.4f}" if isinstance(one, float) else printable(str(one)) for one in values]
+        width = max(map(cell_len, cells))
+        numeric = all(isinstance(one, Real) for one in values[1:])
+        gaps = [(cell, " " * (width - cell_len(cell))) for cell in cells]
+        columns.append([gap + cell if numeric else cell + gap for cell, gap in gaps])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))

@@ -1,0 +1,53 @@
+"""Data and networks that several test files use."""
+
+import numpy as np
+import pandas as pd
+
+from neuralcf.engines.network import Network
+
+NETWORKS = {
+    "mf": Network(factors=7, plain_sum=True, biases=True),
+    "mf without biases": Network(factors=16, plain_sum=True),
+    "gmf": Network(factors=5),
+    "mlp": Network(layers=(64, 32, 16, 8)),
+    "no hidden layer": Network(layers=(10,)),
+    "neumf": Network(8, (64, 32, 16, 8)),
+    "odd widths": Network(3, (13, 41, 22, 5)),
+    "wide": Network(40, (96, 72, 33)),
+    "neumf without a hidden layer": Network(4, (6,)),
+    "shared": Network(9, (18, 7), shared=True),
+    "tanh": Network(3, (10, 9, 4), "tanh"),
+    "sigmoid": Network(3, (10, 9, 4), "sigmoid"),
+}
+
+
+def random_weights(network, n_users, n_items, random):
+    """Large enough that every unit matters, and with no bias at zero."""
+    weights = network.initial_weights(n_users, n_items, 0.4, random)
+    for name in weights:
+        if name.endswith("_bias"):
+            weights[name] += random.uniform(0.1, 0.2, weights[name].shape)
+    return weights
+
+
+def splitmix_below(key, counter, limit):
+    bits = (key + counter * 0x9E3779B97F4A7C15) % 2**64
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+    return (bits >> 32) * limit >> 32
+
+
+def planted(users=240, clubs=6, size=10, each=7, seed=0):
+    """Each user has `each` of a club's `size` items, so the right answer is the rest of them."""
+    random = np.random.default_rng(seed)
+    rows = [
+        (f"user-{user}", f"club{user % clubs}-{item}", time)
+        for user in range(users)
+        for time, item in enumerate(random.permutation(size)[:each])
+    ]
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
+
+
+def share_in_own_club(recommendations, clubs=6):
+    club = recommendations["user_id"].str.split("-").str[1].astype(int) % clubs
+    return (recommendations["item_id"].str.split("-").str[0] == "club" + club.astype(str)).mean()
