@@ -1,4 +1,4 @@
-"""Columns out of DuckDB. SQL here is constant: paths and names are bound, or replaced by numbers."""
+"""Columns out of DuckDB. No user's text is in the SQL: it is bound, or replaced by numbers."""
 
 import glob
 from collections.abc import Sequence

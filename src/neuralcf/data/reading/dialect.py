@@ -117,7 +117,7 @@ def find_dialect(lines: list[str], label: str, options: Options) -> Dialect:
     usable = [dialect for dialect in dialects if dialect.regularity]
     if not usable:
         raise DataError(
-            f"{label} has a single column, and needs a user and an item: check {option('separator')}"
+            f"{label} has one column, but needs a user and an item: check {option('separator')}"
         )
     # Names, titles and dates hold spaces too, so a space is the last resort.
     return max(

@@ -52,7 +52,9 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("min_user_items", "min_item_users"):
             count = getattr(self, name)
-            self._require(name, isinstance(count, Integral) and count >= 1, "a count of 1 or more")
+            self._require(
+                name, isinstance(count, Integral) and int(count) >= 1, "a count of 1 or more"
+            )
         self._require("min_rating", _is_finite(self.min_rating), "a number")
         self._require("date_order", self.date_order in DATE_ORDERS, "dmy, mdy or ymd")
         self._require("layout", self.layout in ("table", "lists"), "table or lists")

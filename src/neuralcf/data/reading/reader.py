@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from neuralcf.arrays import Array, Floats
+from neuralcf.data.datasets import fetch, is_dataset
 from neuralcf.data.ids import spell
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.reading.filters import with_minimum_counts
@@ -72,7 +73,9 @@ def read(
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if not sources:
         raise DataError("there is nothing to read: name a file")
-    rows = gather(sources, options)
+    if options.names is None and (named := next(filter(is_dataset, sources), None)):
+        options = replace(options, names=fetch(named).names)
+    rows = gather([fetch(one).ratings if is_dataset(one) else one for one in sources], options)
     events = _without_rare(_interactions(rows, options), rows, options)
     reading = {
         "sources": rows.sources,
@@ -136,7 +139,7 @@ def _weights(rows: Rows, options: Options) -> Floats | None:
     limits = np.finfo(np.float32)
     if wrong := np.count_nonzero(~((weights >= limits.tiny) & (weights <= limits.max))):
         raise DataError(
-            f"{wrong:,} of the weights in {heading!r} are not numbers above 0: leave their rows out "
+            f"{wrong:,} of the weights in {heading!r} are not numbers above 0: leave them out "
             f"by setting {option('where')} to {heading + '>0'!r}, or set weight=False (--no-weight)"
         )
     return weights.astype(np.float32)

@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
 from neuralcf.data.reading.database import Scratch, literal_path, typed_table
@@ -21,6 +20,16 @@ from neuralcf.data.reading.workbook import sheet_as_csv
 from neuralcf.errors import DataError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class _Stream:
+    """Only a table's Arrow stream. Given a Polars frame itself, DuckDB may import PyArrow."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
 
 
 @contextmanager
@@ -39,9 +48,7 @@ def open_table(source: Any, options: Options) -> Iterator[Table]:
         yield Table.of_columns("the matrix", "sparse matrix", columns)
     elif hasattr(source, "__arrow_c_stream__"):
         with TemporaryDirectory() as name, _scratch(Path(name), "the table") as scratch:
-            # Offered only the stream, DuckDB reads Polars without PyArrow.
-            stream = SimpleNamespace(__arrow_c_stream__=source.__arrow_c_stream__)
-            scratch.database.from_arrow(stream).create("given")
+            scratch.database.from_arrow(_Stream(source)).create("given")
             yield typed_table(scratch, "the table", "table", "given")
     else:
         raise DataError(
