@@ -34,6 +34,11 @@ class Lists(NamedTuple):
         return cls.of_lengths(np.full(len(table), table.shape[1]), table.ravel())
 
     @classmethod
+    def joined(cls, parts: "list[Lists]") -> "Lists":
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls.of_lengths(lengths, np.concatenate([part.codes for part in parts]))
+
+    @classmethod
     def of_keys(cls, keys: Array, size: int, limit: int) -> "Lists":
         """The reverse of `keys`: sorted lists without repeats, from keys in any order."""
         keys = np.sort(keys)

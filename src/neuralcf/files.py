@@ -32,6 +32,14 @@ def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
         pass
 
 
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot make the folder {path}: {error.strerror}") from error
+    return path
+
+
 @contextmanager
 def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
     target = Path(path).expanduser().resolve()

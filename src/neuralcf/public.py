@@ -17,21 +17,28 @@ from neuralcf.errors import (
 from neuralcf.evaluation.protocols import evaluate
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.models.base import Model
+from neuralcf.models.ease import EASE
 from neuralcf.models.gmf import GMF
+from neuralcf.models.ials import IALS
+from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.mf import MF
 from neuralcf.models.mlp import MLP
 from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
 from neuralcf.models.registry import load
+from neuralcf.paper.keras_weights import load_keras
 
 __all__ = [
+    "EASE",
     "GMF",
+    "IALS",
     "MF",
     "MLP",
     "ROW_ORDER",
     "DataError",
     "Evaluation",
     "Interactions",
+    "ItemKNN",
     "Model",
     "ModelFileError",
     "NeuMF",
@@ -46,6 +53,7 @@ __all__ = [
     "evaluate",
     "leave_one_out",
     "load",
+    "load_keras",
     "read",
     "split_by_time",
 ]

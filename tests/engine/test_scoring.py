@@ -40,7 +40,6 @@ def test_top_k_is_a_sort_with_filters_and_tie_rules(n_items, k, listed, random):
     scores = random.choice([-2.5, -0.0, 0.0, 1e-30, 1, 7, np.nan], (4, n_items)).astype(np.float32)
     excluded, targets, offered = random.random((3, 4, n_items)) < [[[0.3]], [[0.3]], [[0.7]]]
     offered |= not listed
-    offered[0, 0] = True
 
     def lists(marks):
         return Lists.grouped(*np.nonzero(marks), 4)

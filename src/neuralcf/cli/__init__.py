@@ -12,6 +12,7 @@ from neuralcf.cli.console import note, show
 from neuralcf.cli.demo import demo
 from neuralcf.cli.evaluate import evaluate
 from neuralcf.cli.inspect import inspect
+from neuralcf.cli.paper import paper
 from neuralcf.cli.recommend import recommend
 from neuralcf.cli.split import split
 from neuralcf.cli.train import train
@@ -20,6 +21,7 @@ from neuralcf.errors import NeuralCFError
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in demo, inspect, split, train, evaluate, recommend:
     app.command()(command)
+app.add_typer(paper, name="paper")
 
 
 def _print_version(wanted: bool) -> None:

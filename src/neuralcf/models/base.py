@@ -1,12 +1,12 @@
 """The contract that every model keeps."""
 
-import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, dataclass_transform
+from types import NoneType
+from typing import TYPE_CHECKING, Any, Self, dataclass_transform, get_args
 
 import numpy as np
 
@@ -25,20 +25,26 @@ from neuralcf.training.run import Record, Run, console_for
 if TYPE_CHECKING:
     import pandas as pd
 
+    from neuralcf.training.validation import Validation
+
 
 def thread_count(threads: int | None) -> int:
     return optional(whole(1, 1024))("threads", threads) or usable_cores()
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
-class Model(ABC):
+class _HasFields(ABC):  # noqa: B024
+    def __init_subclass__(cls) -> None:
+        dataclass(kw_only=True, eq=False, repr=False)(cls)
+
+
+class Model(_HasFields):
     """A recommender. A subclass lists its settings as fields, learns weights and scores with them.
 
     Every call takes and returns the caller's own ids.
     """
 
-    def __init_subclass__(cls) -> None:
-        dataclass(kw_only=True, eq=False, repr=False)(cls)
+    random_state: int = 0
 
     def __new__(cls, *_: object, **settings: object) -> Self:
         names = cls.setting_names()
@@ -48,8 +54,10 @@ class Model(ABC):
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name, value in self.get_params().items():
-            setattr(self, name, SETTINGS[name].check(name, value))
+        for field in dataclasses.fields(self):
+            check = SETTINGS[field.name].check
+            check = optional(check) if NoneType in get_args(field.type) else check
+            setattr(self, field.name, check(field.name, getattr(self, field.name)))
 
     @abstractmethod
     def learn(self, events: Interactions, run: Run) -> Learned:
@@ -66,7 +74,7 @@ class Model(ABC):
 
     @classmethod
     def setting_names(cls) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        return [field.name for field in dataclasses.fields(cls)]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.setting_names()}
@@ -95,24 +103,38 @@ class Model(ABC):
         threads: int | None = None,
         progress: bool | None = None,
         on_epoch: Callable[[Record, Self], None] | None = None,
+        start_from: "Sequence[Model | FilePath] | None" = None,
     ) -> Self:
         """Learn from anything that `read` takes, and return the model.
 
         `threads` defaults to all usable cores, and `progress` to showing in a terminal or notebook.
         `on_epoch` gets each epoch's record and a copy of the model as it then stands.
+        `start_from` gives NeuMF a trained GMF and MLP, or their files, to fuse and fine-tune.
         """
         from neuralcf.data.reading import read  # Loading and recommending do without it.
-
-        one_of(["cpu"])("device", device)
-        run = Run(thread_count(threads), console_for(optional(yes_or_no)("progress", progress)))
-        events, checked = read(data), self.but()
-        known = Known.of(events)
+        from neuralcf.models.registry import load
 
         def watch(record: Record, weights: Callable[[], Weights]) -> None:
             if on_epoch:
-                on_epoch(record, copy.copy(checked).adopt(known, Learned(weights())))
+                on_epoch(record, self.but().adopt(Known.of(events), Learned(weights())))
 
-        return self.adopt(known, checked.learn(events, dataclasses.replace(run, watch=watch)))
+        one_of(["cpu"])("device", device)
+        console = console_for(optional(yes_or_no)("progress", progress))
+        run, events, checked = Run(thread_count(threads), console, watch), read(data), self.but()
+        if start_from is None:
+            return self.adopt(Known.of(events), checked.learn(events, run))
+        parts = [part if isinstance(part, Model) else load(part) for part in start_from]
+        return self.adopt(Known.of(events), checked.learn_from(parts, events, run))
+
+    def learn_from(self, parts: "list[Model]", events: Interactions, run: Run) -> Learned:
+        raise SettingError(f"only NeuMF starts from other models, not {type(self).__name__}")
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Each purpose has a stream of its own, so that one's draws never shift another's."""
+        return np.random.default_rng([self.random_state, *purpose.encode()])
+
+    def validate(self, weights: Weights, validation: "Validation", run: Run) -> float:
+        return validation.ndcg(self.make_scorer(weights, Known.of(validation.rest)), run.threads)
 
     def adopt(self, known: Known, learned: Learned) -> Self:
         """Become the fitted model that has these weights."""

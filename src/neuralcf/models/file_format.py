@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from neuralcf.arrays import Array, Lists, Weights
+from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.errors import ModelFileError
 from neuralcf.files import FilePath, replacing
 
@@ -96,6 +97,19 @@ def require_lists(name: str, arrays: Weights, size: int, limit: int) -> Lists:
     require(starts[0] == 0 and (starts[:-1] <= starts[1:]).all(), name)
     require(((codes >= 0) & (codes < limit)).all(), name)
     return lists
+
+
+def pack_sparse(name: str, matrix: Sparse) -> Weights:
+    return pack_lists(name, matrix.lists) | {f"{name}_values": matrix.values}
+
+
+def unpack_sparse(name: str, arrays: Weights) -> Sparse:
+    return Sparse(unpack_lists(name, arrays), arrays[f"{name}_values"])
+
+
+def require_sparse(name: str, arrays: Weights, rows: int, columns: int) -> None:
+    lists = require_lists(name, arrays, rows, columns)
+    require_floats(arrays, [(f"{name}_values", lists.codes.shape)])
 
 
 def require_floats(arrays: Weights, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:

@@ -20,8 +20,9 @@ class TowerModel(NetworkModel):
         if isinstance(self.layer_l2, tuple) and len(self.layer_l2) != len(self.layers):
             raise SettingError(f"layer_l2 needs one value, or one for each of {self.layers}")
 
-    def recipe(self, positives: int) -> Recipe:
-        recipe = replace(super().recipe(positives), dropout=self.dropout)
+    @property
+    def recipe(self) -> Recipe:
+        recipe = replace(super().recipe, dropout=self.dropout)
         if self.layer_l2 is None:
             return recipe
         each = self.layer_l2

@@ -12,16 +12,16 @@ from neuralcf.engines.network import Network, Recipe
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.file_format import require_floats
+from neuralcf.models.file_format import require, require_floats
 from neuralcf.models.iterative import IterativeModel
-from neuralcf.models.learned import Known, Learned
-from neuralcf.training.loop import Epoch
+from neuralcf.models.learned import Known
+from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
 # A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
 _BYTES_A_WEIGHT = 24
-_RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.01, "sgd": 0.001}
+_RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.05, "sgd": 0.1}
 
 
 class NetworkModel(IterativeModel):
@@ -29,9 +29,10 @@ class NetworkModel(IterativeModel):
     batch_size: int = 256
     loss: str = "log"
     output: str = "logistic"
-    optimizer: str = "adam"
+    optimizer: str | None = None
     learning_rate: float | None = None
-    l2: float | None = None
+    l2: float = 0.0
+    item_l2: float | None = None
     spread: float = 0.01
     dense_updates: bool = False
 
@@ -44,56 +45,41 @@ class NetworkModel(IterativeModel):
     @abstractmethod
     def network(self) -> Network: ...
 
-    def recipe(self, positives: int) -> Recipe:
-        """The settings as the engine takes them, with those left open suited to the log's size."""
-        l2 = self.l2 or 0.0
+    @property
+    def recipe(self) -> Recipe:
+        optimizer = self.optimizer or "adam"
+        item_l2 = self.l2 if self.item_l2 is None else self.item_l2
         return Recipe(
             loss=self.loss,
             output=self.output,
             negatives=self.negatives,
             batch_size=self.batch_size,
-            optimizer=self.optimizer,
-            learning_rate=self.learning_rate or _RATES[self.optimizer],
-            user_l2=(l2, l2),
-            item_l2=(l2, l2),
+            optimizer=optimizer,
+            learning_rate=self.learning_rate or _RATES[optimizer],
+            user_l2=(self.l2, self.l2),
+            item_l2=(item_l2, item_l2),
             dense_updates=self.dense_updates,
         )
 
-    def learn(self, events: Interactions, run: Run) -> Learned:
-        return self.learn_from(None, events, self.validation(events, run), run)
-
-    def learn_from(
-        self,
-        start: Weights | None,
-        events: Interactions,
-        validation: Validation | None,
-        run: Run,
-        *,
-        close: bool = True,
-    ) -> Learned:
-        """Train from given weights or fresh ones. Without `close`, stop at the best epoch."""
+    def start(self, events: Interactions, validation: Validation | None, run: Run) -> Training:
         sizes = events.n_users, events.n_items
         count = sum(map(math.prod, self.network.shapes(*sizes).values()))
         require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors or narrower layers")
-        random, positives = self.generator(type(self).__name__), len(events.seen.codes)
-        recipe = self.recipe(positives)
-        lanes = lanes_for(run.threads, self.batch_size, positives, events.n_items)
+        random, recipe = self.generator(type(self).__name__), self.recipe
+        lanes = lanes_for(run.threads, self.batch_size, len(events.seen.codes), events.n_items)
         trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
-        trainer.load(start or self.network.initial_weights(*sizes, self.spread, random))
+        trainer.load(self.network.initial_weights(*sizes, self.spread, random))
 
         def epoch_on(rows: Interactions) -> Epoch:
             return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
 
-        loop = self.train(trainer, epoch_on, events, validation, run)
-        if validation and close:
-            loop.close(epoch_on(events))
-        return self.outcome(loop, learning_rate=recipe.learning_rate, l2=recipe.user_l2[0])
+        chosen = {"optimizer": recipe.optimizer, "learning_rate": recipe.learning_rate}
+        return Training(trainer, epoch_on, chosen)
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return network_scorer(self.network, weights)
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         shapes = self.network.shapes(known.n_users, known.n_items)
-        if weights.keys() != shapes.keys():
-            raise ValueError("its weights are not those of its settings")
+        require(weights.keys() == shapes.keys(), "the list of weights")
         require_floats(weights, shapes.items())

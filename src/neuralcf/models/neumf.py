@@ -1,15 +1,33 @@
 """Neural matrix factorisation: GMF and MLP under one output layer."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from neuralcf.arrays import Weights
+from neuralcf.data.interactions import Interactions
 from neuralcf.engines.network import Network
 from neuralcf.errors import SettingError
-from neuralcf.models.mlp import TowerModel
+from neuralcf.models.base import Model
+from neuralcf.models.gmf import GMF
+from neuralcf.models.learned import Learned
+from neuralcf.models.mlp import MLP, TowerModel
+from neuralcf.training.loop import Training
+from neuralcf.training.run import Run
 
 
 class NeuMF(TowerModel):
-    """Scores `h . [user * item ; tower([user' ; item'])]`."""
+    """Scores `h . [user * item ; tower([user' ; item'])]`.
+
+    With `pretrain`, GMF and MLP are first trained with Adam. `optimizer`, which is then SGD unless
+    given, and `learning_rate` apply to the fine-tuning.
+    """
 
     factors: int = 8
     shared: bool = False
+    pretrain: bool = False
+    alpha: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -18,7 +36,67 @@ class NeuMF(TowerModel):
                 f"shared embeddings have one size: start layers with {2 * self.factors}, "
                 "which is twice factors"
             )
+        if self.shared and self.pretrain:
+            raise SettingError("pre-training gives each branch its own embeddings: drop shared")
 
     @property
     def network(self) -> Network:
         return Network(self.factors, self.layers, self.activation, self.shared)
+
+    def learn(self, events: Interactions, run: Run) -> Learned:
+        if not self.pretrain:
+            return super().learn(events, run)
+        validation, quiet = self.validation(events, run), run.unwatched()
+        loops = [p.train(p.start(events, None, run), events, validation, quiet) for p in self._parts()]
+        training = self._fused([loop.weights() for loop in loops], events, run)
+        tuning = self.train(training, events, validation, run)
+        if validation:
+            # SGD's small steps would learn little from the held-out rows, so the parts learn them.
+            for loop in loops:
+                loop.close(events)
+            training = self._fused([loop.weights() for loop in loops], events, run)
+            again = self.but(epochs=tuning.best_epoch).train(training, events, None, quiet)
+            tuning = replace(again, history=tuning.history)
+        history = [record for loop in (*loops, tuning) for record in loop.history]
+        return replace(self.outcome(tuning), history=history)
+
+    def learn_from(self, parts: list[Model], events: Interactions, run: Run) -> Learned:
+        parts = sorted(parts, key=lambda part: type(part).__name__)
+        expected = [part.network for part in self.but(pretrain=True)._parts()]
+        if [getattr(part, "network", None) for part in parts] != expected:
+            raise SettingError(
+                f"this NeuMF starts from a GMF with factors={self.factors} and an MLP with "
+                f"layers={self.layers} and {self.activation}, not {' and '.join(map(repr, parts))}"
+            )
+        training = self._fused([self._renumbered(part, events) for part in parts], events, run)
+        return self.finish(training, events, self.validation(events, run), run)
+
+    def _parts(self) -> tuple[GMF, MLP]:
+        settings = self.get_params() | {"optimizer": None, "learning_rate": None}
+        gmf, mlp = ({name: settings[name] for name in kind.setting_names()} for kind in (GMF, MLP))
+        return GMF(**gmf), MLP(**mlp)
+
+    def _fused(self, parts: Sequence[Weights], events: Interactions, run: Run) -> Training:
+        training = self.but(optimizer=self.optimizer or "sgd").start(events, None, run)
+        training.trainer.load(fuse(*parts, alpha=self.alpha))
+        return training
+
+    def _renumbered(self, part: Model, events: Interactions) -> Weights:
+        """A part's weights under these rows' codes. Ids that are new to it start at random."""
+        weights, random, known = dict(part.weights_), self.generator("new ids"), part.known_
+        users = known.user_ids.encode(events.user_ids.values)
+        items = known.item_ids.encode(events.item_ids.values)
+        if (users < 0).all() or (items < 0).all():
+            raise SettingError(f"{part!r} was trained on other users or items than these rows have")
+        for name, table in part.weights_.items():
+            if (codes := {"user": users, "item": items}.get(name.split("_")[0])) is not None:
+                weights[name] = rows = table[codes]
+                rows[codes < 0] = random.normal(0, self.spread, rows[codes < 0].shape)
+        return weights
+
+
+def fuse(gmf: Weights, mlp: Weights, alpha: float) -> Weights:
+    """NeuMF's weights that score `alpha * GMF + (1 - alpha) * MLP`."""
+    output = np.concatenate([alpha * gmf["output_weight"], (1 - alpha) * mlp["output_weight"]])
+    bias = alpha * gmf["output_bias"] + (1 - alpha) * mlp["output_bias"]
+    return gmf | mlp | {"output_weight": output, "output_bias": bias}

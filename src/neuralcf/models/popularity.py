@@ -16,8 +16,6 @@ from neuralcf.training.run import Run
 class Popularity(Model):
     """Scores an item by how many users have it."""
 
-    random_state: int = 0
-
     def learn(self, events: Interactions, run: Run) -> Learned:
         return Learned({"counts": popularity(events.seen, events.n_items)})
 

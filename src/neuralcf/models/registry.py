@@ -5,7 +5,10 @@ from neuralcf.errors import ModelFileError
 from neuralcf.files import FilePath
 from neuralcf.models import file_format
 from neuralcf.models.base import Model
+from neuralcf.models.ease import EASE
 from neuralcf.models.gmf import GMF
+from neuralcf.models.ials import IALS
+from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.mf import MF
 from neuralcf.models.mlp import MLP
@@ -13,7 +16,7 @@ from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
 
 MODELS: dict[str, type[Model]] = {
-    model.__name__.lower(): model for model in (NeuMF, GMF, MLP, MF, Popularity)
+    model.__name__.lower(): model for model in (NeuMF, GMF, MLP, MF, IALS, EASE, ItemKNN, Popularity)
 }
 
 

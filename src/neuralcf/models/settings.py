@@ -8,7 +8,6 @@ from neuralcf.checks import (
     not_negative,
     one_of,
     one_or_several,
-    optional,
     positive,
     real,
     several,
@@ -38,10 +37,11 @@ SETTINGS = {
     "negatives": Setting(whole(1, 100_000), "Negatives drawn for each positive."),
     "batch_size": Setting(whole(1, 2**22), "Scored rows in a step, negatives included."),
     "optimizer": _choice(OPTIMIZERS, "The update rule"),
-    "learning_rate": Setting(optional(positive), "The size of a step."),
-    "l2": Setting(optional(not_negative), "The penalty on large weights."),
+    "learning_rate": Setting(positive, "The size of a step."),
+    "l2": Setting(not_negative, "The penalty on large weights."),
+    "item_l2": Setting(not_negative, "L2 for items' embeddings, if it is to differ from l2."),
     "layer_l2": Setting(
-        optional(one_or_several(not_negative)),
+        one_or_several(not_negative),
         "L2 for the tower: one value, or one for its embeddings and one for each hidden layer.",
     ),
     "dropout": Setting(
@@ -52,9 +52,16 @@ SETTINGS = {
     "dense_updates": Setting(yes_or_no, "Update every embedding in every step, as Keras did."),
     "pretrain": Setting(yes_or_no, "Train GMF and MLP first, and start NeuMF from them."),
     "alpha": Setting(fraction, "GMF's share of the output layer after pre-training."),
+    "neighbours": Setting(whole(1), "How many similar items each item keeps."),
+    "shrink": Setting(not_negative, "Damps similarities that rest on few users."),
+    "weighting": _choice(("bm25", "none"), "How ItemKNN weighs a user's vote"),
+    "unobserved_weight": Setting(positive, "iALS's weight on a pair that was not seen."),
+    "popularity_exponent": Setting(
+        fraction, "Above 0, iALS weighs unseen pairs by the item's popularity, as eALS does."
+    ),
     "epochs": Setting(whole(0), "The most epochs to train for."),
     "patience": Setting(
-        optional(whole(1)), "Epochs without a gain before stopping; none for no validation."
+        whole(1), "Epochs without a gain before stopping; none for no validation."
     ),
     "random_state": Setting(whole(0), "The seed of everything random."),
 }

@@ -4,15 +4,19 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from neuralcf.arrays import Weights
+from neuralcf.data.interactions import Interactions
 from neuralcf.errors import TrainingError
 from neuralcf.training.run import Record, Run
 
 _CLOSING_SHARE = 0.2
+
+Epoch: TypeAlias = Callable[[Callable[[float], None]], float]
+"""Trains for an epoch, reporting fractions of it as they are done, and returns the mean loss."""
 
 
 class Trainer(Protocol):
@@ -22,62 +26,69 @@ class Trainer(Protocol):
     def load(self, weights: Weights) -> None: ...
 
 
-Epoch = Callable[[Callable[[float], None]], float]
-"""Trains for an epoch, reporting fractions of it as they are done, and returns the mean loss."""
+class Training(NamedTuple):
+    """What a model hands to the loop."""
+
+    trainer: Trainer
+    epoch_on: Callable[[Interactions], Epoch]
+    chosen: dict[str, Any]
+    """The values given to settings that were left open."""
 
 
 @dataclass
 class Loop:
     """Drives a trainer, and keeps a record of each epoch in `history`."""
 
-    trainer: Trainer
+    training: Training
     run: Run
     stage: str
     history: list[Record] = field(default_factory=list)
     best_epoch: int = 0
 
-    def exactly(self, epochs: int, epoch: Epoch) -> None:
+    def exactly(self, epochs: int, rows: Interactions) -> None:
+        epoch = self.training.epoch_on(rows)
         for _ in range(epochs):
             self._step(epoch, None)
         self.best_epoch = epochs
 
     def until_best(
-        self, epochs: int, patience: int, epoch: Epoch, validate: Callable[[Weights], float]
+        self, epochs: int, patience: int, rows: Interactions, validate: Callable[[Weights], float]
     ) -> None:
         """Stop after `patience` epochs without a new best figure, and go back to the best one."""
-        best, best_weights = -math.inf, self.trainer.weights()
+        epoch, best, best_weights = self.training.epoch_on(rows), -math.inf, self.weights()
         for number in range(1, epochs + 1):
-            if (figure := self._step(epoch, validate)) > best:
-                best, best_weights, self.best_epoch = figure, self.trainer.weights(), number
+            if (figure := self._step(epoch, validate)["validation"]) > best:
+                best, best_weights, self.best_epoch = figure, self.weights(), number
             elif number - self.best_epoch >= patience:
                 break
-        self.trainer.load(best_weights)
+        self.training.trainer.load(best_weights)
 
-    def close(self, epoch: Epoch) -> None:
-        """Go on from the best epoch for a fifth as long again, on rows that were held out too."""
+    def close(self, rows: Interactions) -> None:
+        """Go on from the best epoch for a fifth as long again, with the held-out rows too."""
         self.run.say(f"{self.stage}: epoch {self.best_epoch} was best; going on with all rows")
+        epoch = self.training.epoch_on(rows)
         for number in range(math.ceil(self.best_epoch * _CLOSING_SHARE)):
             with self.run.bar(f"{self.stage}: closing epoch {number + 1}") as advance:
                 self._require_finite(epoch(advance))
 
-    def finished_weights(self) -> Weights:
-        weights = self.trainer.weights()
-        self._require_finite(sum(float(np.abs(array).max(initial=0)) for array in weights.values()))
+    def weights(self) -> Weights:
+        weights = self.training.trainer.weights()
+        self._require_finite(sum(float(np.abs(array).max()) for array in weights.values()))
         return weights
 
-    def _step(self, epoch: Epoch, validate: Callable[[Weights], float] | None) -> float:
+    def _step(self, epoch: Epoch, validate: Callable[[Weights], float] | None) -> Record:
         number, started = len(self.history) + 1, time.perf_counter()
         label = f"{self.stage}: epoch {number}"
         with self.run.bar(label) as advance:
             loss = self._require_finite(epoch(advance))
-            figure = validate(self.finished_weights()) if validate else None
+            figure = validate(self.weights()) if validate else None
         record = {"stage": self.stage, "epoch": number, "loss": loss, "validation": figure}
         self.history.append(record)
         checked = "" if figure is None else f"  validation {figure:.4f}"
         self.run.say(f"{label}  loss {loss:.4f}{checked}  {time.perf_counter() - started:.1f} s")
         if self.run.watch:
-            self.run.watch(record, self.finished_weights)
-        return loss if figure is None else figure
+            self.run.watch(record, self.weights)
+        return record
 
     def _require_finite(self, value: float) -> float:
         if not math.isfinite(value):

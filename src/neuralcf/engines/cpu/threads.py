@@ -4,9 +4,15 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from neuralcf.arrays import Array
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -35,3 +41,13 @@ def spans(count: int, most: int) -> Iterator[slice]:
     """Cut `range(count)` into slices of at most `most`."""
     most = max(1, most)
     return (slice(first, min(first + most, count)) for first in range(0, count, most))
+
+
+def weighed_spans(sizes: Array, about: int) -> Iterator[slice]:
+    """Cut a sequence into slices whose sizes add up to about `about`."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // about)) + 1
+    return (slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)]))
+
+
+def blas_threads(threads: int) -> AbstractContextManager[object]:
+    return cast(AbstractContextManager[object], threadpool_limits(threads, "blas"))

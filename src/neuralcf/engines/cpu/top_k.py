@@ -70,11 +70,12 @@ def best_of(
     """The top of each row of scores or, given `items`, of each list's scores."""
     count = len(scores) if items is None else items.size
     nothing = Lists(np.zeros(count + 1, np.int64), np.empty(0, np.int32))
+    listed = items is not None
     if items is None:
         items = Lists(np.arange(count + 1, dtype=np.int64) * scores.shape[1], nothing.codes)
     keys = np.full((count, k), _EMPTY, np.int64)
     roles = np.zeros(n_items, np.uint8)
-    _select(scores.ravel(), items, excluded or nothing, targets or nothing, roles, keys)
+    _select(scores.ravel(), items, listed, excluded or nothing, targets or nothing, roles, keys)
     keys = np.sort(keys)[:, ::-1]
     bits = (keys >> 32).astype(np.int32)
     codes = np.where(keys == _EMPTY, -1, ~keys & _LOW_BITS).astype(np.int32)
@@ -89,10 +90,10 @@ def _sortable(bits: int) -> int:
 
 @kernel
 def _select(
-    scores: Floats, items: Lists, excluded: Lists, targets: Lists, roles: Array, keys: Offsets
+    scores: Floats, items: Lists, listed: bool, excluded: Lists, targets: Lists, roles: Array, keys: Offsets
 ) -> None:
     """Keep a heap of each row's greatest keys: the score, then the two rules for ties."""
-    listed, k = len(items.codes) > 0, keys.shape[1]
+    k = keys.shape[1]
     for row in range(len(keys)):
         _assign(roles, targets, row, _LOSES_TIES)
         _assign(roles, excluded, row, _EXCLUDED)

@@ -1,0 +1,144 @@
+"""Products with sparse rows, from which the neighbour models are built and scored."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
+from neuralcf.engines.cpu.compiling import inlined, kernel
+from neuralcf.engines.cpu.matrices import add_scaled
+from neuralcf.engines.cpu.memory import Pointer, address
+from neuralcf.engines.cpu.vector import WIDTH
+
+
+class Sparse(NamedTuple):
+    """A matrix as a list of columns for each row, and a value for each of those."""
+
+    lists: Lists
+    values: Floats
+
+    @classmethod
+    def of_ones(cls, lists: Lists) -> "Sparse":
+        return cls(lists, np.ones(len(lists.codes), np.float32))
+
+    def take(self, rows: Array) -> "Sparse":
+        return Sparse(self.lists.take(rows), self.values[self.lists.positions(rows)])
+
+    def transposed(self, columns: int) -> "Sparse":
+        lists = Lists.grouped(self.lists.codes, np.empty_like(self.lists.codes), columns)
+        flipped = Sparse(lists, np.empty_like(self.values))
+        _transpose(self, lists.starts.copy(), flipped)
+        return flipped
+
+
+@kernel
+def _transpose(source: Sparse, next_place: Offsets, out: Sparse) -> None:
+    starts, codes = source.lists
+    for row in range(len(starts) - 1):
+        for at in range(starts[row], starts[row + 1]):
+            place = next_place[codes[at]]
+            out.lists.codes[place], out.values[place] = row, source.values[at]
+            next_place[codes[at]] = place + 1
+
+
+@inlined
+def _add_row(left: Sparse, row: int, right: Sparse, out: Pointer) -> None:
+    codes, values = address(right.lists.codes), address(right.values)
+    for at in range(left.lists.starts[row], left.lists.starts[row + 1]):
+        middle, scale = left.lists.codes[at], left.values[at]
+        for place in range(right.lists.starts[middle], right.lists.starts[middle + 1]):
+            out[codes[place]] += scale * values[place]
+
+
+def dense_product(left: Sparse, right: Sparse, columns: int) -> Floats:
+    out = np.zeros((left.lists.size, columns), np.float32)
+    _fill_dense(left, right, out)
+    return out
+
+
+@kernel
+def _fill_dense(left: Sparse, right: Sparse, out: Floats) -> None:
+    for row in range(len(out)):
+        _add_row(left, row, right, address(out[row]))
+
+
+def work_of(left: Sparse, right: Sparse) -> Offsets:
+    """The multiplications that each row of `left @ right` takes."""
+    middles, starts = left.lists.codes, right.lists.starts
+    running = np.concatenate([[0], np.cumsum(starts[middles + 1] - starts[middles])])
+    return np.diff(running[left.lists.starts])
+
+
+def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
+    """`left @ right` for values above zero, in time that does not grow with `columns`."""
+    room = int(np.minimum(work_of(left, right), columns).sum()) + 1
+    starts = np.zeros(left.lists.size + 1, np.int64)
+    codes, values = np.empty(room, np.int32), np.empty(room, np.float32)
+    _fill_sparse(left, right, np.zeros(columns, np.float32), starts, codes, values)
+    return Sparse(Lists(starts, codes[: starts[-1]]), values[: starts[-1]])
+
+
+@kernel
+def _fill_sparse(
+    left: Sparse, right: Sparse, sums: Floats, starts: Offsets, codes: Codes, values: Floats
+) -> None:
+    end, row_sums, out = 0, address(sums), address(codes)
+    middle_starts, middle_codes = address(right.lists.starts), address(right.lists.codes)
+    for row in range(len(starts) - 1):
+        middles = left.lists.codes[left.lists.starts[row] : left.lists.starts[row + 1]]
+        _add_row(left, row, right, row_sums)
+        work = 0
+        for middle in middles:
+            work += middle_starts[middle + 1] - middle_starts[middle]
+        if work > len(sums):  # Quicker to look at every column than to retrace the product.
+            for column in range(len(sums)):
+                end = _collect(row_sums, column, out, address(values), end)
+        else:
+            for middle in middles:
+                for place in range(middle_starts[middle], middle_starts[middle + 1]):
+                    end = _collect(row_sums, middle_codes[place], out, address(values), end)
+        starts[row + 1] = end
+
+
+@inlined
+def _collect(sums: Pointer, column: int, codes: Pointer, values: Pointer, end: int) -> int:
+    codes[end], values[end] = column, sums[column]
+    sums[column] = 0
+    return end + (values[end] != 0)  # type: ignore[no-any-return]
+
+
+def listed_product(left: Sparse, right: Sparse, wanted: Lists, columns: int) -> Floats:
+    """The values of `left @ right` at the `wanted` columns of each row."""
+    out = np.empty(len(wanted.codes), np.float32)
+    _fill_listed(left, right, wanted, np.empty(columns, np.float32), out)
+    return out
+
+
+@kernel
+def _fill_listed(left: Sparse, right: Sparse, wanted: Lists, sums: Floats, out: Floats) -> None:
+    for row in range(len(wanted.starts) - 1):
+        for at in range(wanted.starts[row], wanted.starts[row + 1]):
+            sums[wanted.codes[at]] = 0
+        _add_row(left, row, right, address(sums))
+        for at in range(wanted.starts[row], wanted.starts[row + 1]):
+            out[at] = sums[wanted.codes[at]]
+
+
+def mix_rows(left: Sparse, table: Floats) -> Floats:
+    """`left @ table`, for a dense table."""
+    out = np.zeros((left.lists.size, table.shape[1]), np.float32)
+    _mix_rows(left, table, out)
+    return out
+
+
+@kernel
+def _mix_rows(left: Sparse, table: Floats, out: Floats) -> None:
+    width = table.shape[1]
+    whole = width - width % WIDTH
+    for row in range(len(out)):
+        sums = address(out[row])
+        for at in range(left.lists.starts[row], left.lists.starts[row + 1]):
+            source, scale = address(table) + left.lists.codes[at] * width, left.values[at]
+            add_scaled(sums, source, scale, whole)
+            for column in range(whole, width):
+                sums[column] += scale * source[column]

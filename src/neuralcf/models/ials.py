@@ -1,0 +1,66 @@
+"""Matrix factorisation by alternating least squares (Hu, Koren and Volinsky 2008)."""
+
+from functools import partial
+
+import numpy as np
+
+from neuralcf.arrays import Weights
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.als import ALSTrainer
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
+from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.scorer import Scorer
+from neuralcf.memory_limit import require_memory
+from neuralcf.models.answers import popularity
+from neuralcf.models.file_format import require_floats
+from neuralcf.models.iterative import IterativeModel
+from neuralcf.models.learned import Known
+from neuralcf.training.loop import Epoch, Training
+from neuralcf.training.run import Run
+from neuralcf.training.validation import Validation
+
+_BYTES_A_WEIGHT = 16
+
+
+class IALS(IterativeModel):
+    """Scores `user . item`, fitted to all pairs, with Rendle et al.'s (2021) L2 by frequency.
+
+    `popularity_exponent` above 0 shares out the unobserved weight by popularity, as in eALS.
+    """
+
+    factors: int = 128
+    l2: float | None = None
+    unobserved_weight: float | None = None
+    popularity_exponent: float = 0.0
+    epochs: int = 12
+    patience: int | None = 2
+
+    def start(self, events: Interactions, validation: Validation | None, run: Run) -> Training:
+        sizes = events.n_users, events.n_items
+        require_memory(sum(sizes) * self.factors * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
+        l2, unobserved = self.l2, self.unobserved_weight
+        trainer, random = ALSTrainer(*sizes, self.factors, run.threads), self.generator("IALS")
+        spread = np.float32(0.1 / np.sqrt(self.factors))
+        trainer.load(
+            {
+                name: random.standard_normal(shape, np.float32) * spread
+                for name, shape in self._shapes(*sizes).items()
+            }
+        )
+
+        def epoch_on(rows: Interactions) -> Epoch:
+            shares = np.maximum(popularity(rows.seen, rows.n_items), 1) ** self.popularity_exponent
+            unseen = np.asarray(unobserved * shares / shares.mean(), np.float32)
+            sides = trainer.sides(Sparse(rows.seen, rows.seen_weights), unseen, l2)
+            return partial(trainer.epoch, *sides)
+
+        return Training(trainer, epoch_on, {"l2": l2, "unobserved_weight": unobserved})
+
+    def _shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
+        return {"user_factors": (n_users, self.factors), "item_factors": (n_items, self.factors)}
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        return EmbeddingScorer([weights["user_factors"]], [weights["item_factors"]])
+
+    def check_weights(self, weights: Weights, known: Known) -> None:
+        require_floats(weights, self._shapes(known.n_users, known.n_items).items())

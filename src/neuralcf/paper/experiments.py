@@ -1,0 +1,154 @@
+"""The paper's experiments, as runs that are saved one by one so that the whole can resume."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from neuralcf.files import replacing
+from neuralcf.models.base import Model
+from neuralcf.models.gmf import GMF
+from neuralcf.models.ials import IALS
+from neuralcf.models.item_knn import ItemKNN
+from neuralcf.models.mf import MF
+from neuralcf.models.mlp import MLP
+from neuralcf.models.neumf import NeuMF
+from neuralcf.models.popularity import Popularity
+from neuralcf.paper.authors import BestOnTest, Dataset
+
+Result: TypeAlias = dict[str, Any]
+"""One run: its figures chosen on `validation` and by the `authors`' protocol, and its `curve`."""
+Series: TypeAlias = dict[str, dict[int, Result]]
+"""For each line of a table or figure, the result at each value of what is varied."""
+
+EXPERIMENTS = ("pretraining", "models", "k", "epochs", "depth", "negatives")
+_WIDEST_INPUT = 256
+_NEGATIVES = (1, 2, 4, 7, 10)
+_FINE_TUNING_EPOCHS = 4
+
+
+def tower(factors: int, hidden: int = 3) -> tuple[int, ...]:
+    """Widths that halve down to `factors`, as in the authors' code."""
+    return tuple(factors << level for level in range(hidden, -1, -1))
+
+
+@dataclass
+class Experiments:
+    """Each method named in `EXPERIMENTS` gives one table or figure of the paper."""
+
+    dataset: Dataset
+    folder: Path
+    factors: Sequence[int]
+    max_epochs: int
+    seed: int
+    threads: int | None
+    say: Callable[[str], None]
+
+    def pretraining(self) -> Series:
+        return {
+            "pre-trained": {size: self._pretrained(size) for size in self.factors},
+            "from scratch": {size: self._run(self._network(NeuMF, size)) for size in self.factors},
+        }
+
+    def models(self) -> Series:
+        by_size = {size: self._all_models(size) for size in self.factors}
+        names = by_size[self.factors[0]]
+        return {name: {size: runs[name] for size, runs in by_size.items()} for name in names}
+
+    def k(self) -> Series:
+        def at(result: Result, k: int) -> Result:
+            return {
+                protocol: {name: values[k - 1] for name, values in result[protocol]["by_k"].items()}
+                for protocol in ("validation", "authors")
+            }
+
+        runs = self._all_models(max(self.factors))
+        return {name: {k: at(result, k) for k in range(1, 11)} for name, result in runs.items()}
+
+    def epochs(self) -> Series:
+        runs = (self._run(self._network(kind, min(self.factors))) for kind in (GMF, MLP, NeuMF))
+        return {
+            run["curve"][0]["stage"]: {point["epoch"]: {"epoch": point} for point in run["curve"]}
+            for run in runs
+        }
+
+    def depth(self) -> Series:
+        return {
+            f"{size} factors": {
+                hidden: self._run(self._network(MLP, size).but(layers=tower(size, hidden)))
+                for hidden in range(5)
+            }
+            for size in sorted(self.factors)[:2]
+        }
+
+    def negatives(self) -> Series:
+        models = [self._network(kind, min(self.factors)) for kind in (GMF, MLP, NeuMF)]
+        return {
+            type(model).__name__: {n: self._run(model.but(negatives=n)) for n in _NEGATIVES}
+            for model in models
+        }
+
+    def _all_models(self, size: int) -> dict[str, Result]:
+        schedule = {"factors": size, "epochs": self.max_epochs, "random_state": self.seed}
+        return {
+            "Popularity": self._run(Popularity()),
+            "ItemKNN": self._run(ItemKNN()),
+            "BPR": self._run(MF(loss="bpr", **schedule)),
+            "eALS": self._run(IALS(popularity_exponent=0.5, **schedule)),
+            "GMF": self._run(self._network(GMF, size)),
+            "MLP": self._run(self._network(MLP, size)),
+            "NeuMF": self._pretrained(size),
+        }
+
+    def _network(self, kind: type[Model], size: int) -> Model:
+        layers = tower(size, max((n for n in (2, 3) if size << n <= _WIDEST_INPUT), default=1))
+        settings = {"factors": size, "layers": layers, "l2": 0.0, "patience": 4}
+        settings |= {"epochs": self.max_epochs, "random_state": self.seed}
+        return kind(**{name: settings[name] for name in settings if name in kind.setting_names()})
+
+    def _pretrained(self, size: int) -> Result:
+        """Each protocol fuses the parts that it chose. Only the authors' then picks an epoch."""
+        parts = [self._network(kind, size) for kind in (GMF, MLP)]
+        for part in parts:
+            self._run(part)
+        epochs = min(self.max_epochs, _FINE_TUNING_EPOCHS)
+        model = self._network(NeuMF, size).but(pretrain=True, epochs=epochs, patience=None)
+        result = {}
+        for protocol in "validation", "authors":
+            files = [self._path(part).with_suffix(f".{protocol}.ncf") for part in parts]
+            result[protocol] = self._run(model, f" from {protocol} parts", start_from=files)[protocol]
+        return result
+
+    def _run(self, model: Model, variant: str = "", **how: Any) -> Result:
+        path = self._path(model, variant)
+        if not path.exists():
+            started, watcher = time.perf_counter(), BestOnTest(self.dataset, self.threads)
+            train = self.dataset.train
+            model.fit(train, threads=self.threads, progress=False, on_epoch=watcher, **how)
+            figures = self.dataset.figures(model, self.threads)
+            best = watcher.best if watcher.curve else figures
+            if isinstance(model, GMF | MLP) and watcher.model:  # For pre-training.
+                model.save(path.with_suffix(".validation.ncf"))
+                watcher.model.save(path.with_suffix(".authors.ncf"))
+            seconds = time.perf_counter() - started
+            result = {"validation": figures, "authors": best, "curve": watcher.curve}
+            with replacing(path) as draft:
+                draft.write_text(json.dumps(result | {"model": repr(model), "seconds": seconds}))
+            self.say(f"{model!r}{variant}: HR {figures['hr']:.4f} in {seconds:.0f} s")
+        return dict(json.loads(path.read_text()))
+
+    def _path(self, model: Model, variant: str = "") -> Path:
+        """The name covers the settings and the data, so that a stale run is never taken up."""
+        identity = repr((model.get_params(), variant, self.max_epochs, self._data_digest))
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
+        return self.folder / f"{type(model).__name__.lower()}-{digest}.json"
+
+    @cached_property
+    def _data_digest(self) -> str:
+        train, exam = self.dataset.train, self.dataset.exam
+        arrays = *train.seen, train.moments, *exam.targets, *(exam.candidates or ())
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

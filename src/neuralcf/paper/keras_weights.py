@@ -1,0 +1,62 @@
+"""Opening the weights that the authors' Keras scripts saved."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Weights
+from neuralcf.data.reading import read
+from neuralcf.errors import ModelFileError
+from neuralcf.extras import import_extra
+from neuralcf.files import FilePath
+from neuralcf.models.base import Model
+from neuralcf.models.gmf import GMF
+from neuralcf.models.learned import Known, Learned
+from neuralcf.models.mlp import MLP
+from neuralcf.models.neumf import NeuMF
+from neuralcf.paper.authors import numbered_as_given
+
+
+def load_keras(path: FilePath, train: Any) -> Model:
+    """A GMF, MLP or NeuMF from an `.h5` file. It has no ids, so it needs the rows it learned from."""
+    if not Path(path).is_file():
+        raise ModelFileError(f"there is no file at {path}")
+    events = read(train)
+    h5py = import_extra("h5py", "keras")
+    try:
+        with h5py.File(path, "r") as file:
+            layers = {
+                name: [np.asarray(group[key], np.float32) for key in group.attrs["weight_names"]]
+                for name, group in file.items()
+            }
+        model, weights = _translated(layers)
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path} does not hold the authors' GMF, MLP or NeuMF") from error
+    sizes = {name[:4]: len(table) for name, table in weights.items()}
+    known = Known.of(numbered_as_given(events, (sizes["user"], sizes["item"])))
+    try:
+        model.check_weights(weights, known)
+    except ValueError as error:
+        raise ModelFileError(f"{path} is damaged: {error}") from error
+    return model.adopt(known, Learned(weights))
+
+
+def _translated(layers: dict[str, list[Any]]) -> tuple[Model, Weights]:
+    output, bias = layers["prediction"]
+    weights, hidden = {"output_weight": output.ravel(), "output_bias": bias}, []
+    while (name := f"layer{len(hidden) + 1}") in layers:
+        hidden.append(len(layers[name][1]))
+        weights[f"hidden{len(hidden)}_weight"], weights[f"hidden{len(hidden)}_bias"] = layers[name]
+
+    def take(table: str, pattern: str) -> int:
+        for side in "user", "item":
+            (weights[f"{side}_{table}"],) = layers[pattern.format(side)]
+        return int(weights[f"user_{table}"].shape[1])
+
+    if "mf_embedding_user" in layers:
+        factors, half = take("factors", "mf_embedding_{}"), take("embeddings", "mlp_embedding_{}")
+        return NeuMF(factors=factors, layers=(2 * half, *hidden)), weights
+    if hidden or len(output) != layers["user_embedding"][0].shape[1]:
+        return MLP(layers=(2 * take("embeddings", "{}_embedding"), *hidden)), weights
+    return GMF(factors=take("factors", "{}_embedding")), weights
