@@ -36,15 +36,23 @@ class Interactions:
 
     def sorted(self) -> "Interactions":
         """Put rows that came in any order into the order that the class promises."""
-        keys = self._pair_keys()
-        order = np.argsort(keys)
+        keys, order = _sorted_with_order(self._pair_keys())
         tie_breakers = [column for column in (self.weights, self.times) if column is not None]
-        repeats = np.flatnonzero(np.diff(keys[order]) == 0) if tie_breakers else []
-        if len(repeats):
-            tied = np.union1d(repeats, np.add(repeats, 1))
+        repeats = np.flatnonzero(keys[1:] == keys[:-1])
+        if tie_breakers and len(repeats):
+            tied = np.zeros(len(keys), bool)
+            tied[repeats] = tied[repeats + 1] = True
             rows = order[tied]
-            order[tied] = rows[np.lexsort([column[rows] for column in (*tie_breakers, keys)])]
-        return self._rows(order)
+            order[tied] = rows[np.lexsort([*(column[rows] for column in tie_breakers), keys[tied]])]
+        users = keys // max(self.n_items, 1)  # Cheaper than fetching both from all over memory.
+        keys -= users * self.n_items
+        return replace(
+            self,
+            users=users.astype(np.int32),
+            items=keys.astype(np.int32),
+            times=None if self.times is None else self.times[order],
+            weights=None if self.weights is None else self.weights[order],
+        )
 
     def __len__(self) -> int:
         return len(self.users)
@@ -132,6 +140,20 @@ class Interactions:
             times=None if self.times is None else self.times[which],
             weights=None if self.weights is None else self.weights[which],
         )
+
+
+def _sorted_with_order(keys: Array) -> tuple[Array, Array]:
+    """Sort with each row's number in its key's low bits: several times faster than `argsort`."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = np.argsort(keys)
+        return keys[order], order
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    order = keys & ((1 << bits) - 1)
+    keys >>= bits
+    return keys, order
 
 
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:

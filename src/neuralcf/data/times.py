@@ -31,7 +31,7 @@ def parse_dates(texts: Array, order: str | None = None) -> Array:
     import pandas as pd
 
     # Left to itself, pandas would take "now", "12:30" and "May" for dates.
-    dates = pd.Series([text if looks_like_date(text) else None for text in texts], dtype=object)
+    dates = pd.Series([_DATE.match(text) and text for text in texts], dtype=object)
     times = _parsed(dates, "ISO8601")
     local = np.isnat(times) & dates.notna().to_numpy()
     if local.any():

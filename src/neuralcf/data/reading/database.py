@@ -76,16 +76,15 @@ def fetch(scratch: Scratch, untyped: bool) -> list[Column]:
 def _column(database: "DuckDBPyConnection", name: str, kind: str, untyped: bool) -> Column:
     if kind.startswith(("TIMESTAMP", "DATE")) or kind in ("FLOAT", "DOUBLE"):
         (values,) = _arrays(database, f"SELECT {name} FROM staged")
-        return Column(
-            np.ma.filled(values, np.array("NaT" if kind[:2] in "TI DA" else np.nan, values.dtype))
-        )
+        blank = np.datetime64("NaT", "s") if values.dtype.kind == "M" else np.nan
+        return Column(np.ma.filled(values, blank))
     text = f"coalesce({name}::VARCHAR, '')"
     untyped = untyped or not kind.startswith(("VARCHAR", "ENUM"))
     misfit = (
         f"FROM staged WHERE try_cast({text} AS BIGINT)::VARCHAR IS DISTINCT FROM {text} LIMIT 1"
     )
     if untyped and not database.execute(misfit).fetchall():
-        return Column(*_arrays(database, f"SELECT {name}::BIGINT FROM staged"), untyped=True)
+        return Column(_arrays(database, f"SELECT {name}::BIGINT FROM staged")[0], untyped=True)
     database.execute(f"CREATE OR REPLACE TEMP TABLE texts AS SELECT DISTINCT {text} t FROM staged")
     (texts,) = _arrays(database, "FROM texts")
     rows, found = _arrays(

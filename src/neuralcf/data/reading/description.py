@@ -57,7 +57,7 @@ def _details(events: Interactions) -> dict[str, str]:
     spread = "{least:,} to {most:,} {0} each, median {median:g}".format
     span = " to ".join(map(str, facts["time_span"] or ()))
     return {
-        "Source": ", ".join(f"{source['name']} ({source['format']})" for source in sources),
+        "Source": "; ".join(map(_source, sources)),
         "Unused": ", ".join(unused),
         "Times": span and span + ("" if events.has_order else " (all equal, so no order)"),
         "Pairs": f"{facts['pairs']:,} distinct; sparsity {facts['sparsity']:.3%}",
@@ -65,6 +65,10 @@ def _details(events: Interactions) -> dict[str, str]:
         "Items": spread("users", **facts["users_per_item"]),
         "Names": f"for {facts['named_items']:,} items" if facts["named_items"] else "",
     }
+
+
+def _source(source: dict[str, Any]) -> str:
+    return f"{source['name']} ({', '.join(filter(None, [source['format'], source['encoding']]))})"
 
 
 def _placeholders(events: Interactions) -> str:

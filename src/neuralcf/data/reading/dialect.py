@@ -25,20 +25,19 @@ class Dialect:
 
     lines: list[str]
     separator: str
+    label: str
     options: Options
 
     @cached_property
     def rows(self) -> dict[int, list[str]]:
         """The rows that are not empty, by the number of lines above each."""
-        reader = csv.reader(
-            (line.replace(self.separator, "\x1f") for line in self.lines),
-            delimiter="\x1f",
-            skipinitialspace=True,
-        )
+        delimiter = self.separator if len(self.separator) == 1 else "\x1f"  # csv takes no "::".
+        lines = (line.replace(self.separator, delimiter) for line in self.lines)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows, above = {}, 0
         with suppress(csv.Error):  # The full read reports the line.
             for row in reader:
-                cells = [cell.replace("\x1f", self.separator).strip() for cell in row]
+                cells = [cell.replace(delimiter, self.separator).strip() for cell in row]
                 if any(cells):
                     rows[above] = cells
                 above = reader.line_num
@@ -49,8 +48,12 @@ class Dialect:
         """The line that names two columns as people, or the options, name them."""
         if self.options.header is False:
             return None
-        top = list(self.rows.items())[:_LONGEST_TITLE]
-        return next((above for above, row in top if self._known_names(row) >= 2), None)
+        for above, row in list(self.rows.items())[:_LONGEST_TITLE]:
+            if self._known_names(row) >= 2:
+                return above
+            if len(row) > 1 and NUMBER.fullmatch(row[0]):  # The rows have begun.
+                break
+        return None
 
     @cached_property
     def start(self) -> int:
@@ -72,16 +75,24 @@ class Dialect:
         widths = Counter(len(row) for row in self.rows.values() if len(row) > 1)
         return max(widths.values(), default=0) / max(len(self.rows), 1)
 
-    def columns(self, first_row: int) -> list[list[str]]:
-        rows = [row for row in self.table[first_row:] if len(row) >= len(self.table[0])]
-        return [[row[n] for row in rows] for n in range(len(self.table[0]))]
+    @cached_property
+    def first_row(self) -> int:
+        """The number of lines above the rows."""
+        below = [above for above in self.rows if above > self.start]
+        return min(below, default=len(self.lines)) if self.has_header else self.start
 
-    def has_header(self, label: str) -> bool:
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        """The first cells of each column."""
+        return self._columns(self.table[self.has_header :])
+
+    @cached_property
+    def has_header(self) -> bool:
         if self.options.header is not None:
             return self.options.header
         if self.named_header is not None:
             return True
-        columns = list(zip(self.table[0], self.columns(1), strict=True))
+        columns = list(zip(self.table[0], self._columns(self.table[1:]), strict=False))
         if any(NUMBER.fullmatch(top) or looks_like_date(top) for top, _ in columns):
             return False
         if any(top and (holds_numbers(cells) or holds_dates(cells)) for top, cells in columns):
@@ -93,7 +104,7 @@ class Dialect:
         if any(letter.isdigit() for letter in "".join(self.table[0])):
             return False
         raise DataError(
-            f"cannot tell whether line {self.start + 1} of {label} is a header or a row: "
+            f"cannot tell whether line {self.start + 1} of {self.label} is a header or a row: "
             "set header= (--header or --no-header)"
         )
 
@@ -103,17 +114,19 @@ class Dialect:
         known = {n for n, cell in enumerate(row) if cell and plain(cell) in keys}
         for role in ("user", "item", "time", "rating"):
             known.update(candidates(role, row))
-        is_data = any(NUMBER.fullmatch(cell) or looks_like_date(cell) for cell in row)
-        return 0 if is_data and len(known) < 3 and not self._names_both_ids(row) else len(known)
+        return len(known)
 
-    @staticmethod
-    def _names_both_ids(row: list[str]) -> bool:
-        return bool(candidates("user", row) and candidates("item", row))
+    def _columns(self, rows: list[list[str]]) -> list[list[str]]:
+        top = self.table[0]
+        named = max(n + 1 for n, cell in enumerate(top) if cell)
+        # A header may end in a separator that the rows lack.
+        width = max(named, min(len(top), max(map(len, rows), default=0)))
+        return [[row[n] if n < len(row) else "" for row in rows] for n in range(width)]
 
 
 def find_dialect(lines: list[str], label: str, options: Options) -> Dialect:
     separators = [options.separator] if options.separator else _SEPARATORS
-    dialects = [Dialect(lines, separator, options) for separator in separators]
+    dialects = [Dialect(lines, separator, label, options) for separator in separators]
     usable = [dialect for dialect in dialects if dialect.regularity]
     if not usable:
         raise DataError(

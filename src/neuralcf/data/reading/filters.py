@@ -37,6 +37,8 @@ class Condition(NamedTuple):
         """Marks the rows that meet the condition. A blank is neither more nor less than a value."""
         if self.sign in _ORDERINGS:
             (value,) = self.values
+            if column.blank().all():
+                return np.zeros(len(column), bool)
             if looks_like_date(value):
                 cells = as_times(column, self.column, date_order)
             else:

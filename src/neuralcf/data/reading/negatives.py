@@ -26,7 +26,7 @@ class Negatives(NamedTuple):
 
 def read_negatives(path: FilePath) -> Negatives:
     with opened(path) as (file, label, folder):
-        return parse_negatives(as_utf8(file, label, folder), label)
+        return parse_negatives(as_utf8(file, label, folder, None)[0], label)
 
 
 def parse_negatives(path: Path, label: str) -> Negatives:

@@ -126,7 +126,7 @@ def _weights(rows: Rows, options: Options) -> Floats | None:
         return None
     heading = rows.headings["weight"]
     if options.weight_of:
-        kinds = rows.columns["weight"].as_text().take()
+        kinds = rows.columns["weight"].as_text()
         known = {spell(kind): weight for kind, weight in options.weight_of.items()}
         if unknown := sorted(set(kinds.values) - known.keys()):
             raise DataError(

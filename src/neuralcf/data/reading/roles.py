@@ -30,9 +30,16 @@ def assign_roles(table: Table, options: Options) -> dict[str, int]:
             found = find(table, role, roles)
             if found or role != "time":
                 roles[role] = only(table, role, found)
+    for role in ("user", "item"):
+        if _holds_lists(table.sample[roles[role]]):
+            raise DataError(
+                f"the {role}s of {table.label} are in lists: give each a row of its own"
+            )
     if roles["user"] == roles["item"]:
         raise SettingError(f"{option('user')} and {option('item')} name the same column")
-    return _implied(table, options, roles) | roles
+    return roles | {
+        role: n for role, n in _implied(table, options, roles).items() if role not in roles
+    }
 
 
 def locate(table: Table, name: ColumnName, setting: str) -> int:
@@ -89,14 +96,18 @@ def _by_position(table: Table, role: str, roles: dict[str, int]) -> list[int]:
     dates = [n for n in free if holds_dates(table.sample[n])]
     numbers = [n for n in free if holds_numbers(table.sample[n])]
     epochs = [n for n in numbers if _holds_epochs(table.sample[n])]
+    if table.format == "ratings":
+        return [n for n in free if n == ("user", "item", "rating", "time").index(role)]
     if role == "time":
-        return [3] if table.format == "ratings" and 3 in free else dates or epochs
+        return dates or epochs
     if role == "rating":
         return [n for n in numbers if n not in epochs]
     undated = [n for n in free if n not in dates]
     extras = undated[2 - len({"user", "item"} & roles.keys()) :]
     usual = len(extras) <= 2 and all(n in numbers for n in extras)
-    return undated[:1] if usual else []
+    # If only a would-be id looks like a time, the columns may be in another order.
+    shuffled = not roles and extras and not dates and epochs and epochs[-1] not in extras
+    return undated[:1] if usual and not shuffled else []
 
 
 def _implied(table: Table, options: Options, roles: dict[str, int]) -> dict[str, int]:
@@ -117,7 +128,16 @@ def _implied(table: Table, options: Options, roles: dict[str, int]) -> dict[str,
 
 
 def _holds_epochs(cells: list[str]) -> bool:
-    return all(float(cell.replace(",", ".")) >= EARLIEST_EPOCH for cell in cells if cell)
+    """Whether the numbers, in some unit from seconds to nanoseconds, fall in 1973 to 2039."""
+    numbers = [float(cell.replace(",", ".")) for cell in cells if cell]
+    return any(
+        EARLIEST_EPOCH * ticks <= min(numbers) and max(numbers) < 2.2e9 * ticks
+        for ticks in (1, 10**3, 10**6, 10**9)
+    )
+
+
+def _holds_lists(cells: list[str]) -> bool:
+    return any(cells) and all(cell[0] + cell[-1] == "[]" for cell in cells if cell)
 
 
 def _holds_time_of_day(cells: list[str]) -> bool:

@@ -74,6 +74,7 @@ def _load(source: Any, options: Options) -> Rows:
     record = {
         "name": Path(table.label).name,
         "format": table.format,
+        "encoding": table.encoding,
         "unused_columns": [name for n, name in enumerate(table.names) if n not in loaded],
     }
     rows = Rows(table.label, columns, headings, [record], table.left_out)
@@ -89,7 +90,6 @@ def _drop_non_events(rows: Rows, table: Table) -> None:
     rows.drop(rows.columns["user"].blank() & rows.columns["item"].blank(), "with no ids")
     rows.drop(rows.columns["user"].blank(), "with a blank user")
     rows.drop(rows.columns["item"].blank(), "with a blank item")
-    rows.columns = {role: column.take() for role, column in rows.columns.items()}
 
 
 def _is_heading(rows: Rows, role: str) -> Array:
@@ -102,7 +102,7 @@ def _is_heading(rows: Rows, role: str) -> Array:
 def _joined(parts: list[Rows]) -> Rows:
     first = parts[0]
     for part in parts:
-        for role in ("time", "time of day", "weight", "name"):
+        for role in ("time", "time of day", "weight"):
             if (role in part.columns) != (role in first.columns):
                 advice = "read with time=False (--no-time)" if "time" in role else "give both one"
                 raise DataError(
@@ -112,7 +112,7 @@ def _joined(parts: list[Rows]) -> Rows:
     return Rows(
         ", ".join(part.label for part in parts),
         {role: Column.joined([part.columns[role] for part in parts]) for role in roles},
-        first.headings,
+        {role: name for role, name in first.headings.items() if role in roles},
         [source for part in parts for source in part.sources],
         sum((part.left_out for part in parts), Counter()),
     )

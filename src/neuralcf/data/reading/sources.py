@@ -15,11 +15,11 @@ from neuralcf.data.reading.delimited import first_lines, open_delimited
 from neuralcf.data.reading.negatives import PAIR, parse_negatives
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.table import SAMPLE_ROWS, Column, Table
-from neuralcf.data.reading.text import as_utf8, first_bytes, opened
+from neuralcf.data.reading.text import ZIP, as_utf8, first_bytes, opened
 from neuralcf.data.reading.workbook import sheet_as_csv
 from neuralcf.errors import DataError
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")
 
 
 class _Stream:
@@ -77,7 +77,11 @@ def _open_file(path: Path, label: str, options: Options, scratch: Scratch) -> Ta
         path = sheet_as_csv(path, label, scratch.folder, options.sheet)
         table = open_delimited(path, label, replace(options, separator=","), scratch)
         return replace(table, format="workbook")
-    path = as_utf8(path, label, scratch.folder, options.encoding)
+    path, encoding = as_utf8(path, label, scratch.folder, options.encoding)
+    return replace(_open_text(path, label, options, scratch), encoding=encoding)
+
+
+def _open_text(path: Path, label: str, options: Options, scratch: Scratch) -> Table:
     start = "".join(first_lines(path)).lstrip()
     if not start:
         raise DataError(f"{label} is empty")
@@ -114,7 +118,7 @@ def _open_frame(frame: Any) -> Table:
         try:
             return [Column.of(frame.iloc[:, n]) for n in which]
         except TypeError as error:
-            raise DataError("the table has lists in its cells: explode it to a row each") from error
+            raise DataError("the table has cells that hold several values each") from error
 
     names = [str(name).strip() for name in frame.columns]
     has_header = list(frame.columns) != list(range(len(names)))

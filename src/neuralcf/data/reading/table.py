@@ -17,7 +17,7 @@ SAMPLE_ROWS = 500
 class Column:
     """Row `n` holds `values[codes[n]]`, so that a text is cleaned once however often it occurs.
 
-    Without codes, `values` has an entry a row. A blank is "", NaN or NaT.
+    Without codes, `values` has an entry a row. Every value is in use. A blank is "", NaN or NaT.
     """
 
     values: Array
@@ -39,7 +39,8 @@ class Column:
         values = np.asarray(distinct, object)
         if not untyped:
             untyped = pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer")
-        return cls(np.array([*map(spell, values), ""], object), codes, untyped)  # NA has code -1
+        blank = [""] if (codes < 0).any() else []  # Last, since a missing value has the code -1.
+        return cls(np.array([*map(spell, values), *blank], object), codes, untyped)
 
     @classmethod
     def joined(cls, parts: Sequence["Column"]) -> "Column":
@@ -77,7 +78,7 @@ class Column:
 
         return Column.of(pd.Series(self.by_row(self.values)).astype("category"), untyped=True)
 
-    def take(self, keep: Array | slice = slice(None)) -> "Column":
+    def take(self, keep: Array | slice) -> "Column":
         """The marked rows, and only the values that they use."""
         if self.codes is None:
             return replace(self, values=self.values[keep])
@@ -105,6 +106,7 @@ class Table:
     load: Callable[[Sequence[int]], list[Column]]
     """Reads the columns at these positions."""
     has_header: bool = True
+    encoding: str | None = None
     left_out: Counter[str] = field(default_factory=Counter)
     """Lines that are not rows, by reason. It is complete after `load`."""
 

@@ -10,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -19,13 +18,15 @@ from neuralcf.data.reading.options import option
 from neuralcf.errors import DataError
 from neuralcf.files import FilePath
 
+ZIP = b"PK\x03\x04"
 _BLOCK = 1 << 18
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh91AY": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_DAMAGED = (EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def first_bytes(path: Path) -> bytes:
@@ -47,7 +48,7 @@ def opened(path: FilePath) -> Iterator[tuple[Path, str, Path]]:
                 with file.open("rb") as pipe:
                     file = _saved(pipe, folder / "piped")
             yield _unpacked(file, folder), label, folder
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (OSError, *_DAMAGED) as error:
             reason = getattr(error, "strerror", None) or error
             raise DataError(f"cannot read {label}: {reason}") from error
 
@@ -63,43 +64,42 @@ def _unpacked(path: Path, folder: Path) -> Path:
         if first_bytes(path).startswith(signature):
             with unpack(path) as stream:
                 return _saved(stream, folder / "unpacked")
+    if first_bytes(path).startswith(ZIP):
+        with zipfile.ZipFile(path) as archive:
+            members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+            if len(members) == 1 and not archive.getinfo(members[0]).flag_bits & 1:  # No password.
+                with archive.open(members[0]) as stream:
+                    return _saved(stream, folder / "unpacked")
     return path
 
 
-def as_utf8(path: Path, label: str, folder: Path, encoding: str | None = None) -> Path:
-    """The file itself if it is plain ASCII, as most large ones are, else a copy in UTF-8."""
+def as_utf8(path: Path, label: str, folder: Path, encoding: str | None) -> tuple[Path, str]:
+    """A copy in UTF-8, or the file itself if it is plain ASCII; and the encoding that it had."""
+    has_returns = False
     with path.open("rb") as file:
-        unusual = next((block for block in _blocks(file) if not _is_plain(block)), None)
-    if unusual is None and encoding is None:
-        return path
-    encoding = encoding or _encoding(path, label)
-    target = folder / "utf8"
+        while encoding is None and (block := file.read(_BLOCK)):
+            has_returns |= b"\r" in block
+            if not block.isascii() or b"\0" in block:
+                encoding = _encoding(block + file.read(_BLOCK), label)
+    if encoding is None and not has_returns:
+        return path, "utf-8"
+    encoding, target = encoding or "utf-8", folder / "utf8"
     try:
         with (
             path.open(encoding=encoding) as source,
             target.open("w", encoding="utf-8", newline="\n") as copy,
         ):
-            for text in iter(partial(source.read, _BLOCK), ""):
+            while text := source.read(_BLOCK):
                 copy.write(text.replace("\ufeff", ""))  # Joined files have a BOM each.
     except UnicodeError as error:
         raise DataError(f"{label} is not all in {encoding}: set {option('encoding')}") from error
-    return target
+    return target, encoding
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(file.read, _BLOCK), b"")
+def _encoding(sample: bytes, label: str) -> str:
+    import chardet
 
-
-def _is_plain(block: bytes) -> bool:
-    return block.isascii() and b"\r" not in block and b"\0" not in block
-
-
-def _encoding(path: Path, label: str) -> str:
-    from charset_normalizer import from_path
-
-    match = from_path(
-        path, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise DataError(f"{label} is not text in a usual encoding: set {option('encoding')}")
-    return match.encoding
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)["encoding"]
+    if found is None:
+        raise DataError(f"{label} is not text, Parquet or a workbook")
+    return found

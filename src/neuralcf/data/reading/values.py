@@ -27,10 +27,15 @@ def as_ids(column: Column, name: str) -> tuple[IdMap, Codes]:
             "load that column as text or as integers"
         )
     if values.dtype.kind != "i":
-        column = column.as_text().take()
+        column = column.as_text()
         values = _whole_numbers(column.values) if column.untyped else column.values
     if values.dtype == object and (broken := next((v for v in values if "\n" in v), None)):
         raise DataError(f"the id {broken[:40]!r} in {name!r} spans lines: is a quote left open?")
+    if values.dtype != object and values.min() >= 0 and values.max() < len(values):
+        used = np.zeros(len(values), bool)  # Small integers need no hashing.
+        used[values] = True
+        codes = np.cumsum(used[: values.max() + 1], dtype=np.int32) - 1
+        return IdMap(np.flatnonzero(used).astype(np.int64)), column.by_row(codes[values])
     positions, distinct = pd.factorize(values)
     ids, codes = IdMap.numbering(distinct if values.dtype == object else distinct.astype(np.int64))
     return ids, column.by_row(codes[positions])

@@ -15,11 +15,9 @@ def sheet_as_csv(path: Path, label: str, folder: Path, sheet: str | None) -> Pat
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             titles = book.sheet_names
-            sheets = [
-                [[spell(cell) for cell in row] for row in book.get_sheet_by_name(title).to_python()]
-                for title in titles
-                if sheet in (None, title)
-            ]
+            chosen = [title for title in titles if sheet in (None, title)]
+            opened = (book.get_sheet_by_name(title, load_merged_cells=False) for title in chosen)
+            sheets = [[list(map(spell, row)) for row in one.to_python()] for one in opened]
     except CalamineError as error:
         raise DataError(
             f"cannot read {label} as a workbook; if it is an archive, unpack it"
