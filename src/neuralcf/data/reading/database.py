@@ -80,10 +80,11 @@ def _column(database: "DuckDBPyConnection", name: str, kind: str, untyped: bool)
         return Column(np.ma.filled(values, blank))
     text = f"coalesce({name}::VARCHAR, '')"
     untyped = untyped or not kind.startswith(("VARCHAR", "ENUM"))
-    misfit = (
-        f"FROM staged WHERE try_cast({text} AS BIGINT)::VARCHAR IS DISTINCT FROM {text} LIMIT 1"
-    )
-    if untyped and not database.execute(misfit).fetchall():
+    if kind in ("BIGINT", "INTEGER"):
+        misfit = f"{name} IS NULL"
+    else:
+        misfit = f"try_cast({text} AS BIGINT)::VARCHAR IS DISTINCT FROM {text}"
+    if untyped and not database.execute(f"FROM staged WHERE {misfit} LIMIT 1").fetchall():
         return Column(_arrays(database, f"SELECT {name}::BIGINT FROM staged")[0], untyped=True)
     database.execute(f"CREATE OR REPLACE TEMP TABLE texts AS SELECT DISTINCT {text} t FROM staged")
     (texts,) = _arrays(database, "FROM texts")

@@ -37,7 +37,7 @@ def describe(events: Interactions, short: bool = False) -> list[str]:
         "Columns": ", ".join(f"{role} = {name}" for role, name in columns.items())
         + (", no times" if columns and events.times is None else ""),
         "Options": ", ".join(
-            f"{name} = {value}"
+            f"{name} = {'; '.join(value) if isinstance(value, list) else value}"
             for name, value in reading.get("options", {}).items()
             if name not in columns
         ),

@@ -1,4 +1,4 @@
-"""The quick way through a plain text table: no quotes, no empty lines, few columns.
+"""The quick way through a plain text table: few columns, no empty lines, no real use for quotes.
 
 pandas parses several times faster than DuckDB, but pads short lines and reads 007 as 7 without a
 word. So its result counts only if, spelled out again, it would take exactly the file's bytes.
@@ -6,6 +6,7 @@ Each of its other liberties only loses bytes, so that no two can cancel out.
 """
 
 import csv
+import re
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,15 +21,24 @@ from neuralcf.data.reading.dialect import Dialect
 from neuralcf.data.reading.table import Column
 from neuralcf.data.reading.values import holds_numbers
 
+_SIMPLE_CELL = re.compile(r'[^"]*|"[^"\\]*"')
 _MOST_UNUSED_COLUMNS = 2  # Every column has to be parsed and held, to be counted.
 
 
 def read_plain(path: Path, dialect: Dialect, which: Sequence[int]) -> list[Column] | None:
     """The columns at these positions, or None unless they are sure to be right."""
-    width, sample = len(dialect.sample), "".join(dialect.lines)
-    if len(dialect.separator.encode()) > 1 or '"' in sample:
+    width = len(dialect.sample)
+    if len(dialect.separator.encode()) > 1 or width > len(which) + _MOST_UNUSED_COLUMNS:
         return None
-    if width > len(which) + _MOST_UNUSED_COLUMNS or (frame := _parsed(path, dialect)) is None:
+    cells = [
+        cell
+        for line in dialect.lines[dialect.first_row :]
+        for cell in line.rstrip("\n").split(dialect.separator)
+    ]
+    # Numbers in quotes would each become a Python string here, which DuckDB avoids.
+    if _unquoted(cells) is None or any(re.fullmatch(r'"\d+"', cell) for cell in cells):
+        return None
+    if (frame := _parsed(path, dialect)) is None:
         return None
     with ThreadPoolExecutor() as pool:
         counted = [one for one in pool.map(_counted, [frame[n] for n in range(width)]) if one]
@@ -85,11 +95,19 @@ def _counted(series: Any) -> tuple[Column, int] | None:
         return Column(series.to_numpy(), untyped=True), _digits(series.to_numpy())
     codes, distinct = pd.factorize(series)
     texts = distinct.tolist()
-    if set(map(type, texts)) != {str} or codes.min() < 0 or '"' in "".join(texts):
+    if set(map(type, texts)) != {str} or codes.min() < 0 or (values := _unquoted(texts)) is None:
         return None
     sizes = np.fromiter(map(len, map(str.encode, texts)), np.int64)
-    stripped = np.fromiter(map(str.strip, texts), object)
-    return Column(stripped, codes, untyped=True), int(np.bincount(codes) @ sizes)
+    return Column(values, codes, untyped=True), int(np.bincount(codes) @ sizes)
+
+
+def _unquoted(texts: list[str]) -> Array | None:
+    """The cells without quotes and padding, or None if a quote does more than enclose one."""
+    if '"' in "".join(texts):
+        if not all(map(_SIMPLE_CELL.fullmatch, texts)):
+            return None
+        texts = [text.strip('"') for text in texts]
+    return np.fromiter(map(str.strip, texts), object)
 
 
 def _digits(numbers: Array) -> int:

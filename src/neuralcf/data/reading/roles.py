@@ -2,7 +2,7 @@
 
 import re
 
-from neuralcf.data.reading.options import ROW_ORDER, ColumnName, Options, option
+from neuralcf.data.reading.options import COLUMN_OPTIONS, ROW_ORDER, ColumnName, Options, option
 from neuralcf.data.reading.table import Table
 from neuralcf.data.reading.values import holds_dates, holds_numbers
 from neuralcf.data.reading.vocabulary import candidates, may_be_event_time, plain
@@ -15,7 +15,7 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 
 def assign_roles(table: Table, options: Options) -> dict[str, int]:
     """The position of the column for each role that the table fills and the options need."""
-    given = {role: getattr(options, role) for role in ("user", "item", "time", "rating", "weight")}
+    given = {role: getattr(options, role) for role in COLUMN_OPTIONS}
     given["name"] = options.name if options.names is None else None
     roles = {
         role: locate(table, name, role)
@@ -37,9 +37,8 @@ def assign_roles(table: Table, options: Options) -> dict[str, int]:
             )
     if roles["user"] == roles["item"]:
         raise SettingError(f"{option('user')} and {option('item')} name the same column")
-    return roles | {
-        role: n for role, n in _implied(table, options, roles).items() if role not in roles
-    }
+    roles = _implied(table, options, roles) | roles
+    return {role: roles[role] for role in (*COLUMN_OPTIONS, "time of day") if role in roles}
 
 
 def locate(table: Table, name: ColumnName, setting: str) -> int:
