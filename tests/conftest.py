@@ -1,4 +1,5 @@
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,16 @@ def data_folder():
     if "NEURALCF_DATA" not in os.environ:
         pytest.skip("NEURALCF_DATA does not name a folder with the public data sets")
     return Path(os.environ["NEURALCF_DATA"])
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, checks its status and returns what it printed."""
+    from neuralcf.cli import run
+
+    def call(line, status=0):
+        assert run(shlex.split(line)) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return call

@@ -16,7 +16,7 @@ from neuralcf.cli.paper import paper
 from neuralcf.cli.recommend import recommend
 from neuralcf.cli.split import split
 from neuralcf.cli.train import train
-from neuralcf.errors import NeuralCFError
+from neuralcf.errors import NeuralCFError, NeuralCFWarning
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in demo, inspect, split, train, evaluate, recommend:
@@ -47,6 +47,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("always", NeuralCFWarning)
             warnings.showwarning = _show_warning
             status = app(list(arguments) or ["--help"], "neuralcf", standalone_mode=False)
         return int(status or 0)

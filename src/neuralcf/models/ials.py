@@ -35,10 +35,10 @@ class IALS(IterativeModel):
     epochs: int = 12
     patience: int | None = 2
 
-    def start(self, events: Interactions, validation: Validation | None, run: Run) -> Training:
+    def start(self, events: Interactions, run: Run) -> Training:
         sizes = events.n_users, events.n_items
         require_memory(sum(sizes) * self.factors * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
-        l2, unobserved = self.l2, self.unobserved_weight
+        l2, unobserved = self.l2 or .007, self.unobserved_weight or .3
         trainer, random = ALSTrainer(*sizes, self.factors, run.threads), self.generator("IALS")
         spread = np.float32(0.1 / np.sqrt(self.factors))
         trainer.load(
@@ -54,7 +54,7 @@ class IALS(IterativeModel):
             sides = trainer.sides(Sparse(rows.seen, rows.seen_weights), unseen, l2)
             return partial(trainer.epoch, *sides)
 
-        return Training(trainer, epoch_on, {"l2": l2, "unobserved_weight": unobserved})
+        return Training(trainer, epoch_on)
 
     def _shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
         return {"user_factors": (n_users, self.factors), "item_factors": (n_items, self.factors)}

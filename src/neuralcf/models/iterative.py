@@ -1,7 +1,9 @@
 """Models that train in epochs, and stop by their own validation rows."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from neuralcf.data.interactions import Interactions
 from neuralcf.models.base import Model
@@ -16,20 +18,20 @@ class IterativeModel(Model):
     patience: int | None = 3
 
     @abstractmethod
-    def start(self, events: Interactions, validation: Validation | None, run: Run) -> Training:
-        """Set up a trainer with fresh weights."""
+    def start(self, events: Interactions, run: Run) -> Training:
+        """Set up a trainer with fresh weights. No setting is open any more."""
+
+    def settle(self, events: Interactions, validation: Validation | None, run: Run) -> dict[str, Any]:
+        """Values for the settings that were left open."""
+        return {}
 
     def learn(self, events: Interactions, run: Run) -> Learned:
         validation = self.validation(events, run)
-        return self.finish(self.start(events, validation, run), events, validation, run)
-
-    def finish(
-        self, training: Training, events: Interactions, validation: Validation | None, run: Run
-    ) -> Learned:
-        loop = self.train(training, events, validation, run)
+        chosen = self.settle(events, validation, run)
+        loop = self.but(**chosen).train(events, validation, run)
         if validation:
-            loop.close(events)
-        return self.outcome(loop)
+            loop.close(events, validation.is_large)
+        return Learned(loop.weights(), loop.history, chosen | {"best_epoch": loop.best_epoch})
 
     def validation(self, events: Interactions, run: Run) -> Validation | None:
         if self.patience is None or not self.epochs:
@@ -40,18 +42,17 @@ class IterativeModel(Model):
         return validation
 
     def train(
-        self, training: Training, events: Interactions, validation: Validation | None, run: Run
+        self,
+        events: Interactions,
+        validation: Validation | None,
+        run: Run,
+        start: Callable[[], Training] | None = None,
     ) -> Loop:
         """Train up to the best epoch, without the validation rows."""
-        loop = Loop(training, run, type(self).__name__)
+        loop = Loop(start or partial(self.start, events, run), run, type(self).__name__)
         if validation is None or self.patience is None:
             loop.exactly(self.epochs, events)
         else:
             validate = partial(self.validate, validation=validation, run=run)
             loop.until_best(self.epochs, self.patience, validation.rest, validate)
         return loop
-
-    @staticmethod
-    def outcome(loop: Loop) -> Learned:
-        chosen = {"best_epoch": loop.best_epoch, **loop.training.chosen}
-        return Learned(loop.weights(), loop.history, chosen)

@@ -9,6 +9,7 @@ class MF(NetworkModel):
 
     factors: int = 64
     biases: bool = True
+    l2: float = 0.01
 
     @property
     def network(self) -> Network:

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from functools import partial
+from typing import Any
 
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
@@ -22,6 +23,7 @@ from neuralcf.training.validation import Validation
 # A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
 _BYTES_A_WEIGHT = 24
 _RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.05, "sgd": 0.1}
+_AMPLE_STEPS, _MOST_BOOST = 2000, 20
 
 
 class NetworkModel(IterativeModel):
@@ -31,7 +33,7 @@ class NetworkModel(IterativeModel):
     output: str = "logistic"
     optimizer: str | None = None
     learning_rate: float | None = None
-    l2: float = 0.0
+    l2: float = 0.002
     item_l2: float | None = None
     spread: float = 0.01
     dense_updates: bool = False
@@ -47,21 +49,31 @@ class NetworkModel(IterativeModel):
 
     @property
     def recipe(self) -> Recipe:
-        optimizer = self.optimizer or "adam"
+        assert self.optimizer and self.learning_rate, "`settle` fills these in"
         item_l2 = self.l2 if self.item_l2 is None else self.item_l2
         return Recipe(
             loss=self.loss,
             output=self.output,
             negatives=self.negatives,
             batch_size=self.batch_size,
-            optimizer=optimizer,
-            learning_rate=self.learning_rate or _RATES[optimizer],
+            optimizer=self.optimizer,
+            learning_rate=self.learning_rate,
             user_l2=(self.l2, self.l2),
             item_l2=(item_l2, item_l2),
             dense_updates=self.dense_updates,
         )
 
-    def start(self, events: Interactions, validation: Validation | None, run: Run) -> Training:
+    def settle(self, events: Interactions, validation: Validation | None, run: Run) -> dict[str, Any]:
+        """A small log has few steps in an epoch, so each is made larger."""
+        optimizer = self.optimizer or "adam"
+        boost = min(max(1, math.sqrt(_AMPLE_STEPS / self._steps(events))), _MOST_BOOST)
+        rate = _RATES[optimizer] * (1 if optimizer == "sgd" else boost)
+        return {"optimizer": optimizer, "learning_rate": self.learning_rate or float(f"{rate:.2g}")}
+
+    def _steps(self, events: Interactions) -> float:
+        return len(events.seen.codes) * (1 + self.negatives) / self.batch_size
+
+    def start(self, events: Interactions, run: Run) -> Training:
         sizes = events.n_users, events.n_items
         count = sum(map(math.prod, self.network.shapes(*sizes).values()))
         require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors or narrower layers")
@@ -73,8 +85,8 @@ class NetworkModel(IterativeModel):
         def epoch_on(rows: Interactions) -> Epoch:
             return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
 
-        chosen = {"optimizer": recipe.optimizer, "learning_rate": recipe.learning_rate}
-        return Training(trainer, epoch_on, chosen)
+        # At first a network learns only popularity, and its validation figure stands still.
+        return Training(trainer, epoch_on, warm_up=round(_AMPLE_STEPS / self._steps(events)))
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return network_scorer(self.network, weights)

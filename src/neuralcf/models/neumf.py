@@ -15,6 +15,7 @@ from neuralcf.models.learned import Learned
 from neuralcf.models.mlp import MLP, TowerModel
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
+from neuralcf.training.validation import Validation
 
 
 class NeuMF(TowerModel):
@@ -46,19 +47,20 @@ class NeuMF(TowerModel):
     def learn(self, events: Interactions, run: Run) -> Learned:
         if not self.pretrain:
             return super().learn(events, run)
-        validation, quiet = self.validation(events, run), run.unwatched()
-        loops = [p.train(p.start(events, None, run), events, validation, quiet) for p in self._parts()]
-        training = self._fused([loop.weights() for loop in loops], events, run)
-        tuning = self.train(training, events, validation, run)
+        validation = self.validation(events, run)
+        loops = [
+            part.but(**part.settle(events, validation, run)).train(events, validation, run.unwatched())
+            for part in self._parts()
+        ]
+        tuned = self._tune([loop.weights() for loop in loops], events, validation, run)
+        history = [record for stage in (*loops, tuned) for record in stage.history]
         if validation:
             # SGD's small steps would learn little from the held-out rows, so the parts learn them.
             for loop in loops:
-                loop.close(events)
-            training = self._fused([loop.weights() for loop in loops], events, run)
-            again = self.but(epochs=tuning.best_epoch).train(training, events, None, quiet)
-            tuning = replace(again, history=tuning.history)
-        history = [record for loop in (*loops, tuning) for record in loop.history]
-        return replace(self.outcome(tuning), history=history)
+                loop.close(events, validation.is_large)
+            again = self.but(epochs=tuned.chosen["best_epoch"])
+            tuned = again._tune([loop.weights() for loop in loops], events, None, run.unwatched())
+        return replace(tuned, history=history)
 
     def learn_from(self, parts: list[Model], events: Interactions, run: Run) -> Learned:
         parts = sorted(parts, key=lambda part: type(part).__name__)
@@ -68,18 +70,31 @@ class NeuMF(TowerModel):
                 f"this NeuMF starts from a GMF with factors={self.factors} and an MLP with "
                 f"layers={self.layers} and {self.activation}, not {' and '.join(map(repr, parts))}"
             )
-        training = self._fused([self._renumbered(part, events) for part in parts], events, run)
-        return self.finish(training, events, self.validation(events, run), run)
+        weights, validation = [self._renumbered(p, events) for p in parts], self.validation(events, run)
+        tuned = self._tune(weights, events, validation, run)
+        if validation is None:
+            return tuned
+        again = self.but(epochs=tuned.chosen["best_epoch"])
+        return replace(again._tune(weights, events, None, run.unwatched()), history=tuned.history)
 
     def _parts(self) -> tuple[GMF, MLP]:
         settings = self.get_params() | {"optimizer": None, "learning_rate": None}
         gmf, mlp = ({name: settings[name] for name in kind.setting_names()} for kind in (GMF, MLP))
         return GMF(**gmf), MLP(**mlp)
 
-    def _fused(self, parts: Sequence[Weights], events: Interactions, run: Run) -> Training:
-        training = self.but(optimizer=self.optimizer or "sgd").start(events, None, run)
-        training.trainer.load(fuse(*parts, alpha=self.alpha))
-        return training
+    def _tune(
+        self, parts: Sequence[Weights], events: Interactions, validation: Validation | None, run: Run
+    ) -> Learned:
+        chosen = self.but(optimizer=self.optimizer or "sgd").settle(events, validation, run)
+        model = self.but(**chosen)
+
+        def start() -> Training:
+            training = model.start(events, run)
+            training.trainer.load(fuse(*parts, alpha=self.alpha))
+            return training._replace(warm_up=0)
+
+        loop = model.train(events, validation, run, start)
+        return Learned(loop.weights(), loop.history, chosen | {"best_epoch": loop.best_epoch})
 
     def _renumbered(self, part: Model, events: Interactions) -> Weights:
         """A part's weights under these rows' codes. Ids that are new to it start at random."""

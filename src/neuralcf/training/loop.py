@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -31,19 +31,22 @@ class Training(NamedTuple):
 
     trainer: Trainer
     epoch_on: Callable[[Interactions], Epoch]
-    chosen: dict[str, Any]
-    """The values given to settings that were left open."""
+    warm_up: int = 0
+    """Epochs before which training never stops."""
 
 
 @dataclass
 class Loop:
     """Drives a trainer, and keeps a record of each epoch in `history`."""
 
-    training: Training
+    start: Callable[[], Training]
     run: Run
     stage: str
     history: list[Record] = field(default_factory=list)
     best_epoch: int = 0
+
+    def __post_init__(self) -> None:
+        self.training = self.start()
 
     def exactly(self, epochs: int, rows: Interactions) -> None:
         epoch = self.training.epoch_on(rows)
@@ -59,15 +62,19 @@ class Loop:
         for number in range(1, epochs + 1):
             if (figure := self._step(epoch, validate)["validation"]) > best:
                 best, best_weights, self.best_epoch = figure, self.weights(), number
-            elif number - self.best_epoch >= patience:
+            elif number >= max(self.best_epoch + patience, self.training.warm_up):
                 break
         self.training.trainer.load(best_weights)
 
-    def close(self, rows: Interactions) -> None:
-        """Go on from the best epoch for a fifth as long again, with the held-out rows too."""
-        self.run.say(f"{self.stage}: epoch {self.best_epoch} was best; going on with all rows")
+    def close(self, rows: Interactions, afresh: bool) -> None:
+        """Learn the held-out rows too: go on from the best epoch for a while, or start over."""
+        epochs = self.best_epoch if afresh else math.ceil(self.best_epoch * _CLOSING_SHARE)
+        how = "starting over" if afresh else "going on"
+        self.run.say(f"{self.stage}: epoch {self.best_epoch} was best; {how} with all rows")
+        if afresh:
+            self.training = self.start()
         epoch = self.training.epoch_on(rows)
-        for number in range(math.ceil(self.best_epoch * _CLOSING_SHARE)):
+        for number in range(epochs):
             with self.run.bar(f"{self.stage}: closing epoch {number + 1}") as advance:
                 self._require_finite(epoch(advance))
 

@@ -12,6 +12,7 @@ from neuralcf.engines.scorer import Scorer
 _FEWEST_USERS = 20  # With fewer the figure is noise, and every row is needed for learning.
 _MOST_USERS = 10_000
 _RIVALS = 300
+_LARGE_SHARE = 0.04
 
 
 class Validation:
@@ -23,6 +24,8 @@ class Validation:
     def __init__(self, events: Interactions, held: Array, random: np.random.Generator) -> None:
         self.rest = events.masked(~held)
         first = held & events.starts_pair
+        self.is_large = bool(first.sum() > _LARGE_SHARE * len(events.seen.codes))
+        """So much is held out that a few closing epochs would not make up for it."""
         self.users = events.users[first]
         rivals = distinct_unseen(
             events.seen.take(self.users), _RIVALS, events.n_items, new_key(random)

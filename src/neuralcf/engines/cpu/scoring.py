@@ -93,6 +93,9 @@ class EmbeddingScorer(Scorer):
         rows[:, padded(self.depth, WIDTH) :][:, : half.shape[1]] = half
         return rows
 
+    def user_rows(self, users: Codes) -> Floats:
+        return self.users[users]
+
     @cached_property
     def _panels(self) -> Floats:
         panels = aligned(-(-self.n_items // PANEL), self.items.shape[1], PANEL)
@@ -104,13 +107,13 @@ class EmbeddingScorer(Scorer):
     def all(self, users: Codes) -> Floats:
         scores = np.empty((len(users), len(self._panels) * PANEL), np.float32)
         room = room_for(self.head)
-        _score_all(self.users[users], self._panels, self.depth, self.head, room, scores)
+        _score_all(self.user_rows(users), self._panels, self.depth, self.head, room, scores)
         return scores
 
     def listed(self, users: Codes, items: Lists) -> Floats:
         scores = np.zeros(len(items.codes) + WIDTH, np.float32)
         room = room_for(self.head)
-        _score_listed(self.users[users], self.items, items, self.depth, self.head, room, scores)
+        _score_listed(self.user_rows(users), self.items, items, self.depth, self.head, room, scores)
         return scores[:-WIDTH]
 
 

@@ -1,0 +1,34 @@
+"""Users' histories in the order of time, where rows that share a time have no order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats, Lists
+
+
+class Timeline(NamedTuple):
+    lists: Lists
+    """Each user's items, oldest first, repeats included."""
+    moments: Codes
+    """A number for each row's time. Only which are equal matters."""
+
+    def take(self, users: Array) -> "Timeline":
+        return Timeline(self.lists.take(users), self.moments[self.lists.positions(users)])
+
+    def ties(self) -> Array:
+        """Where each run of one user's rows at one time begins, and where the last one ends."""
+        begins = np.ones(len(self.moments) + 1, bool)
+        begins[1:-1] = self.moments[1:] != self.moments[:-1]
+        begins[self.lists.starts] = True
+        return np.flatnonzero(begins)
+
+    def recency(self, decay: float) -> Floats:
+        """`decay` to the power of how many rows came later, averaged over the orders of a tie."""
+        if decay == 1:
+            return np.ones(len(self.moments), np.float32)
+        ties = self.ties()
+        sizes = np.diff(ties)
+        later = self.lists.starts[np.searchsorted(self.lists.starts, ties[1:])] - ties[1:]
+        means = decay**later * (1 - decay**sizes) / ((1 - decay) * sizes)
+        return np.repeat(np.where(means < 1e-6, 0, means).astype(np.float32), sizes)

@@ -1,0 +1,89 @@
+"""EASE, ItemKNN and iALS against plain NumPy and scikit-learn."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import cosine_similarity
+
+import neuralcf as ncf
+from neuralcf.training.search import climb
+
+
+def matrix(users=50, items=37, density=0.25):
+    marks = np.random.default_rng(3).random((users, items)) < density
+    marks[np.arange(users), np.arange(users) % items] = True
+    marks[np.arange(items) % users, np.arange(items)] = True
+    return marks.astype(float)
+
+
+def rows_of(marks):
+    return pd.DataFrame(np.argwhere(marks), columns=["user", "item"])
+
+
+def scores_of(model, marks):
+    return model.predict(*np.indices(marks.shape).reshape(2, -1)).reshape(marks.shape)
+
+
+def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
+    marks = matrix(items=300)
+    scores = scores_of(ncf.EASE(l2=7).fit(rows_of(marks)), marks)
+    for item in 0, 140, 299:
+        others = np.delete(marks, item, axis=1)
+        ridge = Ridge(alpha=7, fit_intercept=False).fit(others, marks[:, item])
+        np.testing.assert_allclose(scores[:, item], ridge.predict(others), atol=1e-4)
+
+
+def test_ease_refuses_a_large_catalogue_and_names_another_model():
+    with pytest.raises(ncf.SettingError, match="ItemKNN"):
+        ncf.EASE().fit(pd.DataFrame({"user": 1, "item": range(30_001)}))
+
+
+def test_ease_without_a_solution():
+    with pytest.raises(ncf.TrainingError, match="raise l2"):
+        ncf.EASE(l2=0).fit(rows_of(np.ones((1, 3))))
+
+
+@pytest.mark.parametrize("density", [0.01, 0.3])
+def test_item_knn_sums_cosines(density):
+    marks = matrix(80, 70, density)
+    similar = cosine_similarity(marks.T) - np.eye(70)
+    model = ncf.ItemKNN(neighbours=70, shrink=0, weighting="none").fit(rows_of(marks))
+    np.testing.assert_allclose(scores_of(model, marks), marks @ similar, atol=1e-5)
+
+
+def test_item_knn_by_hand():
+    """Items 0 and 1 share two users, 2 / (sqrt(3 * 2) + 1); 0 and 2 one, 1 / (sqrt(3) + 1)."""
+    marks = np.array([[1, 1, 0], [1, 1, 0], [1, 0, 1]])
+    model = ncf.ItemKNN(neighbours=1, shrink=1, weighting="none").fit(rows_of(marks))
+    assert scores_of(model, marks)[0] == pytest.approx([0.579796, 0.579796, 0.366025], abs=1e-6)
+
+
+@pytest.mark.parametrize("exponent", [0, 0.5])
+def test_ials_reaches_the_least_squares_solution_and_reports_its_loss(exponent):
+    marks, l2, unobserved = matrix(), 0.02, 0.3
+    model = ncf.IALS(
+        factors=5,
+        l2=l2,
+        unobserved_weight=unobserved,
+        popularity_exponent=exponent,
+        epochs=300,
+        patience=None,
+    ).fit(rows_of(marks))
+    users, items = model.weights_["user_factors"], model.weights_["item_factors"]
+    shares = marks.sum(0) ** exponent
+    everywhere = np.tile(unobserved * shares / shares.mean(), (len(marks), 1))
+    weights, loss = marks + everywhere, 0
+    for own, other, seen, weight in (users, items, marks, weights), (items, users, marks.T, weights.T):
+        for row, vector in enumerate(own):
+            system = other.T * weight[row] @ other + l2 * weight[row].sum() * np.eye(5)
+            np.testing.assert_allclose(vector, np.linalg.solve(system, seen[row] @ other), atol=2e-3)
+            loss += l2 * weight[row].sum() * vector @ vector
+    scores = users @ items.T
+    loss += (marks * (scores - 1) ** 2 + everywhere * scores**2).sum()
+    assert model.history_[-1]["loss"] == pytest.approx(loss / marks.sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize("peak", [1, 100, 1000])
+def test_climbing_finds_the_peak(peak):
+    assert climb(lambda value: -abs(np.log(value / peak)), 100, 10) == peak

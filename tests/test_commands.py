@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import neuralcf as ncf
+
+from .helpers import planted
+
+
+@pytest.fixture
+def shop(command):
+    planted().to_csv("orders.csv", index=False)
+    command("train orders.csv -o shop.ncf --model itemknn")
+
+
+def test_the_main_job(command, shop):
+    assert json.loads(command("split orders.csv --json").out)["test"]["rows"] == 240
+    trained = command("train train.csv -o m.ncf --model neumf --layers 32,8 --learning-rate 0.01")
+    assert "1,440 rows" in trained.err
+    assert "NeuMF: epoch 1" in trained.err
+    model = ncf.load("m.ncf")
+    assert (model.layers, model.learning_rate) == ((32, 8), 0.01)
+
+    figures = json.loads(command("evaluate m.ncf test.csv -k 5,10 -k 1 --json").out)
+    assert figures["hr@5"] == ncf.evaluate(model, "test.csv", 5)["hr"] > 0.9
+    assert "hr@1" in figures
+    printed = command("evaluate m.ncf test.csv --negatives 20 --per-user users.csv").out
+    assert "20 sampled negatives" in printed
+    assert len(pd.read_csv("users.csv")) == 240
+
+    expected = model.recommend("user-3", k=4)
+    listed = json.loads(command("recommend m.ncf --user user-3 -k 4 --json").out)
+    assert listed == expected.to_dict("records")
+    assert expected["item_id"][0] in command("recommend m.ncf --user user-3").out.splitlines()[1]
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.csv.gz", "r.parquet", "r.jsonl", "r.json"])
+def test_recommending_to_all_in_pieces(command, shop, monkeypatch, name):
+    monkeypatch.setattr(sys.modules["neuralcf.cli.recommend"], "_ROWS_A_PIECE", 100)
+    command(f"recommend shop.ncf --all -k 3 -o {name}")
+    written = {
+        "csv": pd.read_csv,
+        "tsv": pd.read_table,
+        "parquet": pd.read_parquet,
+        "json": pd.read_json,
+        "jsonl": lambda path: pd.read_json(path, lines=True),
+    }[name.split(".")[1]](name)
+    pd.testing.assert_frame_equal(written, ncf.load("shop.ncf").recommend(k=3), check_dtype=False)
+    assert len(json.loads(command("recommend shop.ncf --all -k 3 --json").out)) == 720
+
+
+def test_splitting_by_time_says_what_repeats(command):
+    Path("o.csv").write_text("user,item,date\na,x,2024-01-01\na,x,2024-05-01\na,y,2024-06-01\n")
+    printed = command("split o.csv --at 2024-03-01 --train a.parquet --test b.csv")
+    assert "Note: 1 test row with a pair that is also in training" in printed.err
+    assert (len(ncf.read("a.parquet")), len(ncf.read("b.csv"))) == (1, 2)
+
+
+def test_ids_stay_text_in_spreadsheets_and_terminals(command):
+    ids = ["=1+1", "@ann", "-x", "'=y", "\x1b[31m[bold]red"]
+    pd.DataFrame({"user": range(5), "item": ids}).to_parquet("o.parquet")
+    command("train o.parquet -o m.ncf --model popularity")
+    command("recommend m.ncf --all -o r.csv")
+    assert set(pd.read_csv("r.csv")["item_id"]) == {"'=1+1", "'@ann", "'-x", "''=y", ids[-1]}
+    assert set(ncf.read("r.csv").item_ids.values) == set(ids)
+    command("recommend m.ncf --all -o r.parquet")
+    assert set(pd.read_parquet("r.parquet")["item_id"]) == set(ids)
+    assert r"\x1b[31m[bold]red" in command("recommend m.ncf --user 0").out
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train missing.csv -o m.ncf", "missing.csv"),
+        ("train empty.csv -o m.ncf", "empty"),
+        ("train orders.csv -o m.ncf --user-column buyer", "buyer"),
+        ("train orders.csv -o m.ncf --model nope", "one of"),
+        ("train orders.csv -o m.ncf --model gmf --factors 0", "factors must be"),
+        ("train orders.csv -o m.ncf --model gmf --layers 8,4", "GMF has no setting 'layers'"),
+        ("train orders.csv -o m.ncf --model mlp --optimizer sgd --learning-rate 1e30", "finite"),
+        ("train orders.csv -o orders.csv", "also an input"),
+        ("train orders.csv -o nowhere/m.ncf", "cannot write"),
+        ("train orders.csv -o .", "folder"),
+        ("train orders.csv", "--output"),
+        ("train orders.csv -o m.ncf --colour red", "--colour"),
+        ("recommend shop.ncf", "--user ID or --all"),
+        ("recommend shop.ncf --user nobody", "'nobody'"),
+        ("recommend shop.ncf --all -o recs.doc", ".parquet"),
+        ("recommend orders.csv --all", "not a neuralcf model"),
+        ("evaluate shop.ncf orders.csv", "trained on every test pair"),
+        ("split orders.csv --test train.csv", "same file"),
+    ],
+)
+def test_errors_take_one_line_and_write_nothing(command, shop, line, cause):
+    Path("empty.csv").touch()
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    printed = command(line, status=2)
+    assert printed.err.splitlines()[-1].startswith("Error: ")
+    assert cause in printed.err.splitlines()[-1]
+    assert not printed.out
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_demo_says_that_it_is_generated_and_beats_popularity(command):
+    lines = command("demo").out.splitlines()
+    assert "generated" in lines[0]
+    at = next(n for n, line in enumerate(lines) if line.startswith("Popularity"))
+    assert float(lines[at - 1].split()[1]) > 5 * float(lines[at].split()[1])
+    assert not list(Path().iterdir())
+
+
+def test_help_needs_no_heavy_import_and_models_need_no_torch():
+    program = (
+        "import sys; from neuralcf.cli import run; run(['--help']);"
+        "assert not {'numba', 'pandas', 'duckdb'} & set(sys.modules);"
+        "import neuralcf; neuralcf.NeuMF; assert 'torch' not in sys.modules"
+    )
+    assert b"recommend" in subprocess.check_output([sys.executable, "-c", program])
