@@ -17,7 +17,9 @@ from neuralcf.arrays import Array, Floats, Offsets
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
 from neuralcf.engines.cpu.matrices import by_rows
 from neuralcf.engines.cpu.memory import (
+    LINE,
     address,
+    prefetch_to_write,
     aligned,
     flush_denormals,
     read_shared,
@@ -148,7 +150,7 @@ def _advance(
     lanes, number = len(signals), plan.steps_before + step
     weights, transposed = address(learner.tower_states[lane]), address(learner.transposed[lane])
     if step > first:
-        shares = by_rows(address(learner.gradients[(step - 1) & 1]), tower.size)
+        shares = by_rows(address(learner.gradients[(step - 1) & 1]), learner.gradients.shape[2])
         rule = rule_at(learner.optimizer, learner.learning_rate, number)
         update(tower, rule, weights, shares, lanes)
     if step == end:
@@ -158,6 +160,8 @@ def _advance(
     transpose_layers(tower, weights, transposed)
     samples = plan.samples[_share(plan, lane, step)]
     gradients = address(learner.gradients[step & 1, lane])
+    for at in range(0, tower.size, LINE):  # The other cores still hold these lines.
+        prefetch_to_write(gradients + at)
     key = plan.key + ((step * lanes + lane) << 24)
     loss, used = find_gradients(
         table, tower, objective, scratch, lane, samples, weights, transposed, gradients, key

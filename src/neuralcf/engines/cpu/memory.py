@@ -88,16 +88,32 @@ def address(_: Any, array: Any) -> Any:
     return PointerType(array.dtype)(array), emit
 
 
+def _prefetcher(writing: bool) -> Any:
+    def typer(_: Any, pointer: Any) -> Any:
+        def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
+            place = builder.bitcast(arguments[0], cgutils.voidptr_t)
+            how = _INT32(int(writing)), _INT32(3), _INT32(1)  # Into the nearest cache, as data.
+            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, *how)
+
+        return types.void(pointer), emit
+
+    return instruction(typer)
+
+
+# Each starts to bring a cache line in, without waiting for it.
+prefetch, prefetch_to_write = _prefetcher(writing=False), _prefetcher(writing=True)
+
+
 @instruction
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Start to bring a cache line in, without waiting for it."""
+def choose(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    """A choice between integers that is too random to predict, so it must not become a branch."""
 
-    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
-        place = builder.bitcast(arguments[0], cgutils.voidptr_t)
-        reading, keep, data = _INT32(0), _INT32(3), _INT32(1)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, reading, keep, data)
+    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
 
-    return types.void(pointer), emit
+    return types.int64(types.boolean, types.int64, types.int64), emit
 
 
 @instruction

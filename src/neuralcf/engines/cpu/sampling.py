@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address
+from neuralcf.engines.cpu.memory import Pointer, address, choose
 
 SAMPLE = np.dtype([("user", "i4"), ("item", "i4"), ("rival", "i4"), ("weight", "f4")])
 """A training row. A negative has a weight below zero; only a pairwise row has a rival."""
@@ -33,10 +33,10 @@ def nth_unseen(seen: Pointer, count: int, nth: int) -> int:
     """Find it by bisection, so that a user who has nearly everything costs no more than others."""
     below = 0
     while count > 1:
-        half = count >> 1
-        below += half * (seen[below + half] - (below + half) <= nth)
-        count -= half
-    return nth + below + (count > 0 and seen[below] - below <= nth)  # type: ignore[no-any-return]
+        middle = below + (count >> 1)
+        below = choose(seen[middle] - middle <= nth, middle, below)
+        count -= count >> 1
+    return nth + below + int(count > 0 and seen[below] - below <= nth)
 
 
 class Pass(NamedTuple):
@@ -67,44 +67,50 @@ def sample_pass(
     ends: Offsets,
 ) -> None:
     """Write a range of users' rows. Those of item group g are `samples[starts[g]:ends[g]]`."""
-    groups, n_groups = address(plan.groups), len(starts)
-    for group in range(n_groups):
-        ends[group] = 0
+    groups, drawn, items = address(plan.groups), address(draws), address(seen.codes)
+    start_of, end_of = address(starts), address(ends)
     for user in range(*users):
-        first, end = seen.starts[user], seen.starts[user + 1]
-        history, unseen = address(seen.codes) + first, len(plan.groups) - (end - first)
-        for at in range(first, end):
-            item, draw = seen.codes[at], _NOTHING
-            if not plan.pairwise and random_below(plan.epoch_key, at, plan.passes) == plan.number:
-                draw = _POSITIVE
-            elif unseen:
-                for attempt in range(_TRIES_A_GROUP * n_groups):
-                    nth = random_below(plan.draw_key, at + (attempt << 40), unseen)
-                    rival = nth_unseen(history, end - first, nth)
-                    if not plan.pairwise or groups[rival] == groups[item]:
-                        item = draw = rival
-                        break
-            draws[at] = draw
-            ends[groups[item]] += draw != _NOTHING
+        _draw(plan, items, seen.starts[user], seen.starts[user + 1], len(starts), drawn)
 
+    for group in range(len(starts)):
+        end_of[group] = 0
+    for at in range(seen.starts[users[0]], seen.starts[users[1]]):
+        if drawn[at] != _NOTHING:
+            end_of[groups[choose(drawn[at] == _POSITIVE, items[at], drawn[at])]] += 1
     place = seen.starts[users[0]]
-    for group in range(n_groups):
-        starts[group], ends[group], place = place, place, place + ends[group]
+    for group in range(len(starts)):
+        start_of[group], end_of[group], place = place, place, place + end_of[group]
 
     for user in range(*users):
         for at in range(seen.starts[user], seen.starts[user + 1]):
-            if draws[at] == _NOTHING:
+            if drawn[at] == _NOTHING:
                 continue
-            positive = plan.pairwise or draws[at] == _POSITIVE
-            item = seen.codes[at] if positive else draws[at]
-            start, end = starts[groups[item]], ends[groups[item]]
-            ends[groups[item]] = end + 1
+            positive = plan.pairwise | (drawn[at] == _POSITIVE)
+            item = choose(positive, items[at], drawn[at])
+            start, end = start_of[groups[item]], end_of[groups[item]]
+            end_of[groups[item]] = end + 1
             # Fisher and Yates's shuffle, done as the rows arrive.
             place = start + random_below(plan.shuffle_key, at, end - start + 1)
-            samples[end] = samples[place]
-            row = samples[place]
-            row.user, row.item, row.rival = user, item, draws[at]
-            row.weight = weights[at] if positive else -1.0
+            samples[np.uint64(end)] = samples[np.uint64(place)]
+            row = samples[np.uint64(place)]
+            row.user, row.item, row.rival = user, item, drawn[at]
+            row.weight = address(weights)[at] * positive + (positive - 1)
+
+
+@inlined
+def _draw(plan: Pass, items: Pointer, first: int, end: int, n_groups: int, drawn: Pointer) -> None:
+    """For each of one user's positives: a negative, the positive itself, or nothing."""
+    groups, unseen = address(plan.groups), len(plan.groups) - (end - first)
+    for at in range(first, end):
+        draw = _NOTHING
+        for attempt in range(_TRIES_A_GROUP * n_groups if unseen else 0):
+            nth = random_below(plan.draw_key, at + (attempt << 40), unseen)
+            rival = nth_unseen(items + first, end - first, nth)
+            if not plan.pairwise or groups[rival] == groups[items[at]]:
+                draw = rival
+                break
+        its_turn = random_below(plan.epoch_key, at, plan.passes) == plan.number
+        drawn[at] = choose(its_turn & (not plan.pairwise), _POSITIVE, draw)
 
 
 def distinct_unseen(seen: Lists, wanted: Array | int, n_items: int, key: int) -> Lists:

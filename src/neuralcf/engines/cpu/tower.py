@@ -21,13 +21,14 @@ from neuralcf.engines.cpu.matrices import (
     transpose,
     zeros_like,
 )
-from neuralcf.engines.cpu.memory import Pointer, address
+from neuralcf.engines.cpu.memory import Pointer, address, prefetch, prefetch_to_write
 from neuralcf.engines.cpu.optimizers import Rule, descend
 from neuralcf.engines.cpu.sampling import random_below
 from neuralcf.engines.cpu.vector import WIDTH, Vector, exp, if_below, load, splat, store
 from neuralcf.engines.network import ACTIVATIONS
 
 RELU, TANH = map(ACTIVATIONS.index, ("relu", "tanh"))
+_FETCH_AHEAD = 512  # Another core's gradients can be a third of a microsecond away.
 MASK_OFFSETS = 4096
 """A row's dropout mask is read from one pool of masks, at one of this many offsets."""
 
@@ -196,5 +197,10 @@ def _update_span(
     for at in range(first, end, WIDTH):
         gradient = l2 * load(weights + at)
         for share in range(shares):
-            gradient = gradient + load(gradients.data + share * gradients.down + at)
+            place = gradients.data + share * gradients.down + at
+            if shares == 2:  # The only reader takes the line away, so its writer can prefetch it.
+                prefetch_to_write(place + _FETCH_AHEAD)
+            else:
+                prefetch(place + _FETCH_AHEAD)
+            gradient = gradient + load(place)
         descend(rule, weights + at, apart, gradient)

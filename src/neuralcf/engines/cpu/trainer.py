@@ -20,6 +20,9 @@ _LANE_ROWS, _LANE_POSITIVES, _LANE_ITEMS = 64, 5_000, 50
 # Work is counted in weights touched. This much takes about 0.1 s, so Ctrl-C is soon answered.
 _WORK_A_CALL = 1_000_000_000
 _SPINS = 30_000
+# Processors fetch past what they read, and would take lines from the lane that owns them. So each
+# lane's memory is set apart by a gap, and its items lie in runs.
+_GAP, _LONGEST_RUN = 1024 + LINE, 64
 
 
 def lanes_for(threads: int, batch_size: int, positives: int, n_items: int) -> int:
@@ -56,9 +59,9 @@ class NetworkTrainer:
                 1 / self.batch,
             ),
             scratch=self._scratch(tower.stride, min(2 * recipe.batch_size + 4, len(rows)) + 1),
-            tower_states=aligned(lanes, copies * tower.size),
-            transposed=aligned(lanes, self.tower_layout.transposed_size),
-            gradients=aligned(2, lanes, tower.size),
+            tower_states=self._each_lane(copies * tower.size),
+            transposed=self._each_lane(self.tower_layout.transposed_size),
+            gradients=aligned(2, lanes, tower.size + _GAP),
             optimizer=OPTIMIZERS.index(recipe.optimizer),
             learning_rate=float(recipe.learning_rate),
             dense_updates=recipe.dense_updates,
@@ -66,10 +69,11 @@ class NetworkTrainer:
         self.users, self.items = rows[:n_users], rows[n_users:]
         layout.write_constants(self.users, self.items, self.learner.tower_states)
 
-    def _scratch(self, stride: int, slots: int) -> Scratch:
-        def each_lane(size: int, dtype: type = np.float32) -> Array:
-            return aligned(self.lanes, padded(size, LINE) + 2 * LINE, dtype=dtype)
+    def _each_lane(self, size: int, dtype: type = np.float32) -> Array:
+        return aligned(self.lanes, padded(size, LINE) + _GAP, dtype=dtype)
 
+    def _scratch(self, stride: int, slots: int) -> Scratch:
+        each_lane = self._each_lane
         return Scratch(
             block=_BLOCK,
             values=each_lane(_BLOCK * stride),
@@ -120,10 +124,10 @@ class NetworkTrainer:
         bounds = np.searchsorted(seen.starts, np.linspace(0, positives, self.lanes + 1))
         bounds[-1] = seen.size
         draws, samples = np.empty(positives, np.int32), np.zeros(positives, SAMPLE)
-        starts, ends = np.zeros((2, self.lanes, self.lanes + LINE), np.int64)[..., : self.lanes]
+        starts, ends = np.zeros((2, self.lanes, self.lanes + _GAP), np.int64)[..., : self.lanes]
         epoch_key = new_key(random)
         for number in range(self.passes):
-            groups = random.integers(self.lanes, size=len(self.items), dtype=np.uint8)
+            groups = self._item_groups(random)
             keys = epoch_key, new_key(random), new_key(random)
             plan = Pass(number, self.passes, self.pairwise, *keys, groups)
 
@@ -141,6 +145,13 @@ class NetworkTrainer:
                     steps_before=int(self.steps[0]),
                     key=new_key(random) // 2,
                 )
+
+    def _item_groups(self, random: np.random.Generator) -> Array:
+        """Deal the items out at random, in short runs."""
+        n_items = len(self.items)
+        run = min(1 + n_items // (_LANE_ITEMS * self.lanes), _LONGEST_RUN)
+        deal = (random.permutation(n_items // run + 2) % self.lanes).astype(np.uint8)
+        return np.repeat(deal, run)[random.integers(run) :][:n_items]
 
     def train(self, plan: Round, advance: Callable[[int], None]) -> float:
         """Take all the steps of a round. Returns the sum of their losses."""
