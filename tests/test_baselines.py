@@ -74,10 +74,15 @@ def test_ials_reaches_the_least_squares_solution_and_reports_its_loss(exponent):
     shares = marks.sum(0) ** exponent
     everywhere = np.tile(unobserved * shares / shares.mean(), (len(marks), 1))
     weights, loss = marks + everywhere, 0
-    for own, other, seen, weight in (users, items, marks, weights), (items, users, marks.T, weights.T):
+    for own, other, seen, weight in (
+        (users, items, marks, weights),
+        (items, users, marks.T, weights.T),
+    ):
         for row, vector in enumerate(own):
             system = other.T * weight[row] @ other + l2 * weight[row].sum() * np.eye(5)
-            np.testing.assert_allclose(vector, np.linalg.solve(system, seen[row] @ other), atol=2e-3)
+            np.testing.assert_allclose(
+                vector, np.linalg.solve(system, seen[row] @ other), atol=2e-3
+            )
             loss += l2 * weight[row].sum() * vector @ vector
     scores = users @ items.T
     loss += (marks * (scores - 1) ** 2 + everywhere * scores**2).sum()

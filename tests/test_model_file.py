@@ -25,7 +25,10 @@ def saved(request, tmp_path_factory):
 texts = st.text(min_size=1).filter(lambda text: text == text.strip())
 
 
-@given(st.lists(texts, min_size=2, unique=True) | st.lists(st.integers(-(2**63), 2**63 - 1), min_size=2, unique=True))
+@given(
+    st.lists(texts, min_size=2, unique=True)
+    | st.lists(st.integers(-(2**63), 2**63 - 1), min_size=2, unique=True)
+)
 def test_any_ids_survive(tmp_path_factory, ids):
     path = tmp_path_factory.mktemp("ids") / "model.ncf"
     ncf.Popularity().fit(pd.DataFrame({"user": ids, "item": ids})).save(path)

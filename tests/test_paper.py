@@ -52,14 +52,19 @@ def files(command):
     Path("Data").mkdir()
     for side, events in zip(("train", "test"), ncf.leave_one_out(numbered), strict=True):
         rows = events.to_pandas().to_numpy()
-        Path(f"Data/ml-1m.{side}.rating").write_text("".join(f"{u}\t{i}\t5\t{t}\n" for u, i, t in rows))
+        Path(f"Data/ml-1m.{side}.rating").write_text(
+            "".join(f"{u}\t{i}\t5\t{t}\n" for u, i, t in rows)
+        )
     lines = (f"({u},{i})" + "".join(f"\t{(i + n) % 60}" for n in range(10, 50)) for u, i, _ in rows)
     Path("Data/ml-1m.test.negative").write_text("\n".join(lines))
 
 
 def test_the_authors_three_scripts(command, files):
     lines = command("paper gmf --epochs 21 --lr 0.01 --verbose 10 --regs [0,1e-6]").out.splitlines()
-    assert [line.split(":")[0] for line in lines[1:5]] == ["Init", *(f"Iteration {n}" for n in (0, 10, 20))]
+    assert [line.split(":")[0] for line in lines[1:5]] == [
+        "Init",
+        *(f"Iteration {n}" for n in (0, 10, 20)),
+    ]
     assert "Best on the test set" in lines[5]
     assert lines[6].startswith("Last")
     command("paper mlp --epochs 2 --layers [16,8] --reg_layers [0,0.001] --learner RMSprop")
@@ -102,7 +107,9 @@ def test_keras_weights_by_hand(tmp_path):
     with h5py.File(tmp_path / "w.h5", "w") as file:
         for name, arrays in layers.items():
             group = file.create_group(name)
-            group.attrs["weight_names"] = keys = [f"{name}_{n}".encode() for n in range(len(arrays))]
+            group.attrs["weight_names"] = keys = [
+                f"{name}_{n}".encode() for n in range(len(arrays))
+            ]
             group.update(zip(keys, arrays, strict=True))
     (tmp_path / "x.train.rating").write_text("0\t0\t5\t0\n1\t1\t5\t0\n")
     model = ncf.load_keras(tmp_path / "w.h5", tmp_path / "x.train.rating")
@@ -125,7 +132,11 @@ def test_the_experiments_draw_every_figure_and_resume(command, files):
 @pytest.mark.realdata
 def test_the_authors_weights_give_their_figures(data_folder, command):
     stem = data_folder / "paper" / "ml-1m"
-    train, gmf, mlp = ncf.read(f"{stem}.train.rating"), f"{stem}_GMF_8.h5", f"{stem}_MLP_64-32-16-8.h5"
+    train, gmf, mlp = (
+        ncf.read(f"{stem}.train.rating"),
+        f"{stem}_GMF_8.h5",
+        f"{stem}_MLP_64-32-16-8.h5",
+    )
     for model, expected in [
         (ncf.load_keras(gmf, train), (0.6368, 0.3691)),
         (ncf.load_keras(mlp, train), (0.6710, 0.3963)),

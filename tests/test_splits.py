@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 import neuralcf as ncf
 
 COLUMNS = ["user_id", "item_id", "timestamp"]
-logs = st.lists(st.tuples(st.integers(0, 4), st.sampled_from("abcde"), st.integers(0, 5)), min_size=1)
+logs = st.lists(
+    st.tuples(st.integers(0, 4), st.sampled_from("abcde"), st.integers(0, 5)), min_size=1
+)
 
 
 def rows_of(events):

@@ -1,6 +1,5 @@
 """The loop, the settings and the ids, through the public interface."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,7 +33,9 @@ def test_goes_on_from_the_best_epoch_and_not_the_last(monkeypatch):
 
 def test_without_patience_there_is_no_validation():
     history = ncf.NeuMF(epochs=4, patience=None).fit(ROWS).history_
-    assert [(one["epoch"], one["validation"]) for one in history] == [(n, None) for n in (1, 2, 3, 4)]
+    assert [(one["epoch"], one["validation"]) for one in history] == [
+        (n, None) for n in (1, 2, 3, 4)
+    ]
     assert np.log(2) > history[0]["loss"] > history[-1]["loss"]
 
 

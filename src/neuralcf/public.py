@@ -18,7 +18,9 @@ from neuralcf.evaluation.protocols import evaluate
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.models.base import Model
 from neuralcf.models.ease import EASE
+from neuralcf.models.fusion import Fusion
 from neuralcf.models.gmf import GMF
+from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.mf import MF
@@ -37,6 +39,8 @@ __all__ = [
     "ROW_ORDER",
     "DataError",
     "Evaluation",
+    "Fusion",
+    "History",
     "Interactions",
     "ItemKNN",
     "Model",

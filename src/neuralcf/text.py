@@ -26,11 +26,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Columns lined up, numbers to the right, with nothing wrapped or cut."""
     columns = []
     for values in zip(header, *rows, strict=True):
-        cells = [f"{one:.4f}" if isinstance(one, float) else printable(str(one)) for one in values]
+        cells = list(map(_cell, values))
         width = max(map(cell_len, cells))
         numeric = all(isinstance(one, Real) for one in values[1:])
         gaps = [(cell, " " * (width - cell_len(cell))) for cell in cells]

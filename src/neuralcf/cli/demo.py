@@ -19,10 +19,12 @@ def demo() -> None:
         f"of {events.n_items:,} products.\nEach customer's newest order is hidden, to test on."
     )
     train, test = ncf.leave_one_out(events)
-    model = ncf.NeuMF().fit(train)
+    model = ncf.Fusion().fit(train)
 
     show("\nHow often the hidden order is in the top 10 of the whole catalogue (HR), and how high:")
-    results = {type(m).__name__: ncf.evaluate(m, test) for m in (model, ncf.Popularity().fit(train))}
+    results = {
+        type(m).__name__: ncf.evaluate(m, test) for m in (model, ncf.Popularity().fit(train))
+    }
     rows = [(name, result["hr@10"], result["ndcg@10"]) for name, result in results.items()]
     show_table(["", "HR@10", "NDCG@10"], rows)
 

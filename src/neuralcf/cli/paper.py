@@ -57,6 +57,7 @@ class _Script:
         return {
             "epochs": self.epochs,
             "patience": None,
+            "averaging": 0.0,
             "batch_size": self.batch_size,
             "negatives": self.num_neg,
             "learning_rate": self.lr,
@@ -75,7 +76,10 @@ class _Script:
         saved = Path("Pretrain", name)
         if self.out:
             check_output(make_folder(saved.parent) / name)
-        say, watcher = note if self.as_json else show, BestOnTest(dataset, self.threads, self.verbose)
+        say, watcher = (
+            note if self.as_json else show,
+            BestOnTest(dataset, self.threads, self.verbose),
+        )
 
         def report(record: dict[str, Any]) -> None:
             loss = f", loss = {record['loss']:.4f}" if record["epoch"] else ""

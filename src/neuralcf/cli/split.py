@@ -24,7 +24,8 @@ def split(
     keep_repeats: Annotated[
         bool | None,
         typer.Option(
-            "--keep-repeats/--drop-repeats", help="With --at: test rows that repeat a training pair."
+            "--keep-repeats/--drop-repeats",
+            help="With --at: test rows that repeat a training pair.",
         ),
     ] = None,
     seed: Seed = 0,

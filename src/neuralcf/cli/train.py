@@ -12,13 +12,15 @@ from neuralcf.cli.reading import with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.files import check_output
 
+_MODELS = "fusion, history, neumf, gmf, mlp, mf, ials, ease, itemknn or popularity."
+
 
 @with_reading_options
 @with_settings
 def train(
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    model: Annotated[str, typer.Option(help="neumf, gmf, mlp, mf or popularity.")] = "neumf",
+    model: Annotated[str, typer.Option(help=_MODELS)] = "fusion",
     device: Annotated[str, typer.Option(help="Where to train.")] = "cpu",
     threads: Threads = None,
     quiet: Quiet = False,

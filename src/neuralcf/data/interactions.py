@@ -8,6 +8,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists
 from neuralcf.data.ids import IdMap
+from neuralcf.timeline import Timeline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,9 +104,23 @@ class Interactions:
             return np.ones(len(self.seen.codes), np.float32)
         return np.maximum.reduceat(self.weights, np.flatnonzero(self.starts_pair))
 
+    @cached_property
+    def timeline(self) -> Timeline:
+        if not self.has_order:
+            return Timeline.without_order(self.seen)
+        order = np.argsort(self.time_keys(), kind="stable")
+        lists = Lists.grouped(self.users, self.items[order], self.n_users)
+        return Timeline(lists, self.moments[order])
+
+    def time_keys(self) -> Array:
+        """Numbers that sort the rows by user and then by time."""
+        return self.users.astype(np.int64) * (int(self.moments.max(initial=0)) + 1) + self.moments
+
     def masked(self, keep: Array) -> "Interactions":
         """The marked rows under the same codes. Only here may an id be left without a row."""
-        return self._rows(keep)
+        rows = self._rows(keep)
+        rows.__dict__["has_order"] = self.has_order
+        return rows
 
     def select(self, keep: Array) -> "Interactions":
         """The marked rows as a table of their own, as if they alone had been read."""

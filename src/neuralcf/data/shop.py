@@ -23,7 +23,9 @@ _HOBBIES = {
     "Puppy": "collar, lead, bowl, bed, treats, chew toy, brush, harness, crate, coat",
 }
 _RANGES = ("Basic", "Classic", "Deluxe")
-_FIRST_NAMES = "ann bob cai dev eva finn gita hugo ines jon kim lea max nia omar pia raj sol tom uma"
+_FIRST_NAMES = (
+    "ann bob cai dev eva finn gita hugo ines jon kim lea max nia omar pia raj sol tom uma"
+)
 
 
 def generate_shop(customers: int = 2000, seed: int = 0) -> "pd.DataFrame":
@@ -41,7 +43,9 @@ def generate_shop(customers: int = 2000, seed: int = 0) -> "pd.DataFrame":
             hobby, products = hobbies[chosen]
             urges = np.arange(len(products)) + random.normal(0, 2.5, len(products))
             for product in np.argsort(urges)[: random.integers(3, 8)]:
-                price_range = usual_range if random.random() < 0.8 else random.integers(len(_RANGES))
+                price_range = (
+                    usual_range if random.random() < 0.8 else random.integers(len(_RANGES))
+                )
                 day += random.integers(1, 12)
                 name = f"{hobby}: {_RANGES[price_range].lower()} {products[product]}"
                 orders.append((customer, name, np.datetime64("2025-01-01") + day))

@@ -57,10 +57,8 @@ def split_by_time(
 
 def chronology(events: Interactions, random: np.random.Generator) -> Array:
     """The rows' numbers by user and then by time, with ties in a random order."""
-    moments = events.moments.astype(np.int64)
     order = random.permutation(len(events))
-    keys = events.users * (moments.max() + 1) + moments
-    return order[np.argsort(keys[order], kind="stable")]
+    return order[np.argsort(events.time_keys()[order], kind="stable")]
 
 
 def newest_pairs(events: Interactions, random: np.random.Generator) -> Array:

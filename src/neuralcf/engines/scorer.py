@@ -18,6 +18,9 @@ class Scorer(ABC):
     def listed(self, users: Codes, items: Lists) -> Floats:
         """A score for each code in `items`, which has a list for each user."""
 
-    def shortlist(self, users: Codes, least: int) -> Lists | None:
-        """The unseen items worth scoring, `least` or more a user, if not the whole catalogue."""
-        return None
+    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+        """The items worth ranking, with `least` unseen ones a user, and their scores.
+
+        None stands for the whole catalogue.
+        """
+        return None, self.all(users)

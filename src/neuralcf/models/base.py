@@ -1,12 +1,13 @@
 """The contract that every model keeps."""
 
 import dataclasses
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Self, dataclass_transform, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, get_args
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from neuralcf.checks import one_of, optional, whole, yes_or_no
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.threads import usable_cores
 from neuralcf.engines.scorer import Scorer
-from neuralcf.errors import NotFittedError, SettingError
+from neuralcf.errors import NeuralCFWarning, NotFittedError, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models import answers, file_format
 from neuralcf.models.learned import Known, Learned
@@ -44,6 +45,8 @@ class Model(_HasFields):
     Every call takes and returns the caller's own ids.
     """
 
+    uses_weights: ClassVar[bool] = False
+    uses_time: ClassVar[bool] = False
     random_state: int = 0
 
     def __new__(cls, *_: object, **settings: object) -> Self:
@@ -114,27 +117,46 @@ class Model(_HasFields):
         from neuralcf.data.reading import read  # Loading and recommending do without it.
         from neuralcf.models.registry import load
 
-        def watch(record: Record, weights: Callable[[], Weights]) -> None:
+        def watch(record: Record, weights: Weights) -> None:
             if on_epoch:
-                on_epoch(record, self.but().adopt(Known.of(events), Learned(weights())))
+                on_epoch(record, self.but().adopt(self.known_of(events), Learned(weights)))
 
         one_of(["cpu"])("device", device)
         console = console_for(optional(yes_or_no)("progress", progress))
         run, events, checked = Run(thread_count(threads), console, watch), read(data), self.but()
+        if events.weights is not None and not self.uses_weights:
+            message = (
+                f"{type(self).__name__} does not use the rows' weights; the networks and IALS do"
+            )
+            warnings.warn(message, NeuralCFWarning, stacklevel=2)
         if start_from is None:
-            return self.adopt(Known.of(events), checked.learn(events, run))
+            return self.adopt(self.known_of(events), checked.learn(events, run))
         parts = [part if isinstance(part, Model) else load(part) for part in start_from]
-        return self.adopt(Known.of(events), checked.learn_from(parts, events, run))
+        return self.adopt(self.known_of(events), checked.learn_from(parts, events, run))
+
+    def settle(
+        self, events: Interactions, validation: "Validation | None", run: Run
+    ) -> dict[str, Any]:
+        """Values for the settings that were left open."""
+        return {}
+
+    def settled(self, chosen: dict[str, Any]) -> Self:
+        return self.but(**{name: chosen[name] for name in self.setting_names() if name in chosen})
 
     def learn_from(self, parts: "list[Model]", events: Interactions, run: Run) -> Learned:
         raise SettingError(f"only NeuMF starts from other models, not {type(self).__name__}")
+
+    def known_of(self, events: Interactions) -> Known:
+        return Known.of(events, timed=self.uses_time)
 
     def generator(self, purpose: str) -> np.random.Generator:
         """Each purpose has a stream of its own, so that one's draws never shift another's."""
         return np.random.default_rng([self.random_state, *purpose.encode()])
 
     def validate(self, weights: Weights, validation: "Validation", run: Run) -> float:
-        return validation.ndcg(self.make_scorer(weights, Known.of(validation.rest)), run.threads)
+        return validation.ndcg(
+            self.make_scorer(weights, self.known_of(validation.rest)), run.threads
+        )
 
     def adopt(self, known: Known, learned: Learned) -> Self:
         """Become the fitted model that has these weights."""
@@ -177,7 +199,7 @@ class Model(_HasFields):
     @cached_property
     def scorer_(self) -> Scorer:
         as_fitted, known, learned = self._state()
-        return as_fitted.make_scorer(learned.weights, known)
+        return as_fitted.settled(learned.chosen).make_scorer(learned.weights, known)
 
     # Answering
 

@@ -1,64 +1,98 @@
 """EASE (Steck 2019): each item as a ridge regression on all the others."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Floats, Weights
+from neuralcf.arrays import Lists, Weights
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import DenseNeighbourScorer, ease_weights, gram_matrix
+from neuralcf.engines.cpu.neighbours import (
+    DenseNeighbourScorer,
+    SparseNeighbourScorer,
+    ease_weights,
+    gram_matrix,
+    strongest,
+)
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError, TrainingError
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.base import Model
-from neuralcf.models.file_format import require_floats
+from neuralcf.models import file_format
+from neuralcf.models.answers import popularity
 from neuralcf.models.learned import Known, Learned
+from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.training.run import Run
 from neuralcf.training.search import climb
 from neuralcf.training.validation import Validation
 
 MOST_ITEMS = 30_000
 """A solve at this size takes 3.6 GB and minutes; it grows with the cube of the items."""
+_KEPT_A_ROW = 500
 
 
-class EASE(Model):
-    """A dense item-to-item model with a closed form. `l2` is chosen on validation unless given."""
+class EASE(NeighbourModel):
+    """A dense item-to-item model with a closed form. `l2` is chosen on validation unless given.
+
+    A catalogue larger than `max_items` is solved for its most popular items only, and of their
+    weights only the strongest are kept. Other items score 0.
+    """
 
     l2: float | None = None
+    max_items: int | None = None
 
     def learn(self, events: Interactions, run: Run) -> Learned:
-        n_items, instead = events.n_items, "use ItemKNN, IALS or Fusion, which take any size"
-        if n_items > MOST_ITEMS:
-            raise SettingError(f"EASE takes {MOST_ITEMS:,} items, not {n_items:,}: {instead}")
-        require_memory(4 * n_items**2, f"EASE on {n_items:,} items", instead)
-        l2 = self.l2
-        if l2 is None:
-            l2 = self.choose_l2(events, Validation.cut_from(events, self.generator("validation")), run)
-        return Learned({"similarity": self._solve(events, l2, run)}, chosen={"l2": l2})
+        size = min(events.n_items, self.max_items or events.n_items)
+        instead = "set max_items, or use ItemKNN, IALS or Fusion, which take any size"
+        if size > MOST_ITEMS:
+            raise SettingError(f"EASE takes up to {MOST_ITEMS:,} items, not {size:,}: {instead}")
+        require_memory(4 * size**2, f"EASE on {size:,} items", instead)
+        validation = None
+        if self.l2 is None:
+            validation = Validation.cut_from(events, self.generator("validation"))
+        chosen = self.settle(events, validation, run)
+        return Learned(self._solve(events, chosen["l2"], run), chosen=chosen)
 
-    def choose_l2(self, events: Interactions, validation: Validation | None, run: Run) -> float:
-        guess = round(math.sqrt(len(events.seen.codes)))
-        if validation is None:
-            return guess
+    def settle(
+        self, events: Interactions, validation: Validation | None, run: Run
+    ) -> dict[str, Any]:
+        guess = math.ceil(math.sqrt(len(events.seen.codes)) / 2)
+        if self.l2 is not None or validation is None:
+            return {"l2": guess if self.l2 is None else self.l2}
 
         def figure_at(l2: float) -> float:
-            weights = {"similarity": self._solve(validation.rest, l2, run)}
-            figure = self.validate(weights, validation, run)
+            figure = self.validate(self._solve(validation.rest, l2, run), validation, run)
             run.say(f"EASE: l2 {l2:g}  validation {figure:.4f}")
             return figure
 
-        return climb(figure_at, guess / 2, 2.5)
+        return {"l2": climb(figure_at, guess, 2)}
 
-    def _solve(self, events: Interactions, l2: float, run: Run) -> Floats:
-        gram = gram_matrix(Sparse.of_ones(events.seen), events.n_items, run.threads)
+    def _is_dense(self, n_items: int) -> bool:
+        return self.max_items is None or n_items <= self.max_items
+
+    def _solve(self, events: Interactions, l2: float, run: Run) -> Weights:
+        seen, n_items = events.seen, events.n_items
+        items = np.sort(np.argsort(-popularity(seen, n_items), kind="stable")[: self.max_items])
+        if not self._is_dense(n_items):
+            seen = seen.where(np.isin(seen.codes, items))
+            seen = Lists(seen.starts, np.searchsorted(items, seen.codes).astype(np.int32))
         try:
-            return ease_weights(gram, l2, run.threads)
+            weights = ease_weights(gram_matrix(seen, len(items), run.threads), l2, run.threads)
         except np.linalg.LinAlgError:
             raise TrainingError(f"EASE has no stable solution at l2={l2:g}: raise l2") from None
+        if self._is_dense(n_items):
+            return {"similar": weights}
+        columns, values = strongest(weights, _KEPT_A_ROW, run.threads)
+        lists = Lists.grouped(np.repeat(items, columns.shape[1]), items[columns.ravel()], n_items)
+        return file_format.pack_sparse("similar", Sparse(lists, values.ravel()))
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        return DenseNeighbourScorer(Sparse.of_ones(known.seen), weights["similarity"])
+    def scorer_over(self, histories: Sparse, weights: Weights) -> Scorer:
+        if "similar" in weights:
+            return DenseNeighbourScorer(histories, weights["similar"])
+        return SparseNeighbourScorer(histories, file_format.unpack_sparse("similar", weights))
 
     def check_weights(self, weights: Weights, known: Known) -> None:
-        require_floats(weights, [("similarity", (known.n_items, known.n_items))])
+        if "similar" in weights:
+            file_format.require_floats(weights, [("similar", (known.n_items, known.n_items))])
+        else:
+            file_format.require_sparse("similar", weights, known.n_items, known.n_items)

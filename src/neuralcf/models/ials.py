@@ -1,10 +1,13 @@
 """Matrix factorisation by alternating least squares (Hu, Koren and Volinsky 2008)."""
 
+import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Weights
+from neuralcf.checks import optional, positive
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.als import ALSTrainer
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
@@ -17,9 +20,11 @@ from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
+from neuralcf.training.search import climb
 from neuralcf.training.validation import Validation
 
 _BYTES_A_WEIGHT = 16
+_HIGHEST_GUESS, _TRIAL_SWEEPS = 0.03, 3
 
 
 class IALS(IterativeModel):
@@ -28,6 +33,8 @@ class IALS(IterativeModel):
     `popularity_exponent` above 0 shares out the unobserved weight by popularity, as in eALS.
     """
 
+    uses_weights = True
+
     factors: int = 128
     l2: float | None = None
     unobserved_weight: float | None = None
@@ -35,10 +42,34 @@ class IALS(IterativeModel):
     epochs: int = 12
     patience: int | None = 2
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        optional(positive)("l2", self.l2)
+
+    def settle(
+        self, events: Interactions, validation: Validation | None, run: Run
+    ) -> dict[str, Any]:
+        density = len(events.seen.codes) / (events.n_users * events.n_items)
+        unobserved = self.unobserved_weight or float(f"{math.sqrt(density):.2g}")
+        # The best L2 of a row with few pairs is near 4 on logs of many shapes.
+        l2 = self.l2 or float(f"{min(4 / (unobserved * events.n_items), _HIGHEST_GUESS):.2g}")
+        if self.l2 is None and validation:
+
+            def figure_at(l2: float) -> float:
+                trial = self.but(l2=l2, unobserved_weight=unobserved, epochs=_TRIAL_SWEEPS)
+                loop = trial.train(validation.rest, None, Run(run.threads))
+                figure = self.validate(loop.weights, validation, run)
+                run.say(f"IALS: l2 {l2:g}  validation {figure:.4f}")
+                return figure
+
+            l2 = climb(figure_at, l2, 1.6)
+        return {"l2": l2, "unobserved_weight": unobserved}
+
     def start(self, events: Interactions, run: Run) -> Training:
         sizes = events.n_users, events.n_items
         require_memory(sum(sizes) * self.factors * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
-        l2, unobserved = self.l2 or .007, self.unobserved_weight or .3
+        l2, unobserved = self.l2, self.unobserved_weight
+        assert l2 and unobserved, "`settle` fills these in"
         trainer, random = ALSTrainer(*sizes, self.factors, run.threads), self.generator("IALS")
         spread = np.float32(0.1 / np.sqrt(self.factors))
         trainer.load(

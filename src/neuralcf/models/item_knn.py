@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neuralcf.arrays import Floats, Lists, Weights
+from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.neighbours import SparseNeighbourScorer, nearest
 from neuralcf.engines.cpu.sparse import Sparse
@@ -10,46 +10,51 @@ from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
 from neuralcf.models import file_format
 from neuralcf.models.answers import popularity
-from neuralcf.models.base import Model
 from neuralcf.models.learned import Known, Learned
+from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.training.run import Run
 
 _K1, _B = 1.2, 0.75  # BM25's usual constants.
+_BY_USER, _BY_SOURCE, _BY_TARGET = 0.8, 0.6, 0.3  # How much a walk's step is damped by each count.
 
 
-class ItemKNN(Model):
-    """Scores an item by its cosine similarity to each item of the user's history.
+class ItemKNN(NeighbourModel):
+    """Scores an item by summing its cosine to those of its `neighbours` that the user has.
 
-    Every item of a history votes for its `neighbours` most similar items.
+    `weighting="walk"` turns that round, as RP3beta does: each of the user's items votes for the
+    `neighbours` that a random walk from it most often reaches. That suits large, sparse logs.
     """
 
-    neighbours: int = 100
+    neighbours: int = 200
     shrink: float = 0.0
     weighting: str = "bm25"
 
     def learn(self, events: Interactions, run: Run) -> Learned:
-        n_items = events.n_items
-        require_memory(16 * n_items * min(self.neighbours, n_items), repr(self), "keep fewer neighbours")
-        rows = Sparse(events.seen, self._values(events.seen, n_items))
-        squares = np.bincount(events.seen.codes, np.square(rows.values), n_items)
-        norms = np.sqrt(squares).astype(np.float32)
-        similar = nearest(
-            rows.transposed(n_items), rows, (norms, norms), self.shrink, self.neighbours, run.threads
-        )
-        return Learned(file_format.pack_sparse("similar", similar))
+        seen, n_items = events.seen, events.n_items
+        size = 24 * n_items * min(self.neighbours, n_items)
+        require_memory(size, repr(self), "keep fewer neighbours")
+        counts, lengths = np.maximum(popularity(seen, n_items), 1), np.maximum(seen.lengths, 1)
+        by_user, by_item = np.ones(seen.size), np.ones(n_items)
+        if self.weighting == "bm25":  # Items are documents and users terms.
+            by_user = np.log1p(n_items / (1 + lengths))
+            by_item = (_K1 + 1) / (1 + _K1 * (1 - _B + _B * counts / counts.mean()))
+        elif self.weighting == "walk":
+            by_user = lengths ** (-_BY_USER / 2)
+        values = np.repeat(by_user.astype(np.float32), seen.lengths)
+        rows = Sparse(seen, values * by_item.astype(np.float32)[seen.codes])
+        if self.weighting == "walk":
+            norms = counts**_BY_SOURCE, counts**_BY_TARGET
+        else:
+            norm = np.sqrt(
+                np.bincount(seen.codes, np.square(rows.values), n_items), dtype=np.float32
+            )
+            norms = norm, norm
+        similar = nearest(rows, norms, self.shrink, self.neighbours, run.threads)
+        votes = similar if self.weighting == "walk" else similar.transposed(n_items)
+        return Learned(file_format.pack_sparse("similar", votes))
 
-    def _values(self, seen: Lists, n_items: int) -> Floats:
-        """BM25 takes items as documents and users as terms: a busy user says less about each."""
-        if self.weighting == "none":
-            return np.ones(len(seen.codes), np.float32)
-        counts = popularity(seen, n_items)
-        rarity = np.log1p(n_items / (1 + seen.lengths)).astype(np.float32)
-        brevity = (_K1 + 1) / (1 + _K1 * (1 - _B + _B * counts / counts.mean()))
-        return np.asarray(np.repeat(rarity, seen.lengths) * brevity[seen.codes], np.float32)
-
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        similar = file_format.unpack_sparse("similar", weights)
-        return SparseNeighbourScorer(Sparse.of_ones(known.seen), similar)
+    def scorer_over(self, histories: Sparse, weights: Weights) -> Scorer:
+        return SparseNeighbourScorer(histories, file_format.unpack_sparse("similar", weights))
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         file_format.require_sparse("similar", weights, known.n_items, known.n_items)

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from neuralcf.data.interactions import Interactions
 from neuralcf.models.base import Model
@@ -21,17 +20,13 @@ class IterativeModel(Model):
     def start(self, events: Interactions, run: Run) -> Training:
         """Set up a trainer with fresh weights. No setting is open any more."""
 
-    def settle(self, events: Interactions, validation: Validation | None, run: Run) -> dict[str, Any]:
-        """Values for the settings that were left open."""
-        return {}
-
     def learn(self, events: Interactions, run: Run) -> Learned:
         validation = self.validation(events, run)
         chosen = self.settle(events, validation, run)
         loop = self.but(**chosen).train(events, validation, run)
         if validation:
             loop.close(events, validation.is_large)
-        return Learned(loop.weights(), loop.history, chosen | {"best_epoch": loop.best_epoch})
+        return Learned(loop.weights, loop.history, chosen | {"best_epoch": loop.best_epoch})
 
     def validation(self, events: Interactions, run: Run) -> Validation | None:
         if self.patience is None or not self.epochs:

@@ -9,6 +9,7 @@ from neuralcf.arrays import Array, Lists, Weights
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.models import file_format
+from neuralcf.timeline import Timeline
 from neuralcf.training.run import Record
 
 
@@ -29,10 +30,18 @@ class Known:
     seen: Lists
     item_names: Array | None
     reading: dict[str, Any]
+    times: Timeline | None
+    """Kept only for models that use the order of a log that has one."""
 
     @classmethod
-    def of(cls, events: Interactions) -> "Known":
-        return cls(events.user_ids, events.item_ids, events.seen, events.item_names, events.reading)
+    def of(cls, events: Interactions, *, timed: bool = False) -> "Known":
+        times = events.timeline if timed and events.has_order else None
+        ids = events.user_ids, events.item_ids
+        return cls(*ids, events.seen, events.item_names, events.reading, times)
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.times or Timeline.without_order(self.seen)
 
     @property
     def n_users(self) -> int:
@@ -48,6 +57,9 @@ class Known:
         arrays |= file_format.pack_labels("item_ids", self.item_ids.values)
         if self.item_names is not None:
             arrays |= file_format.pack_labels("item_names", self.item_names)
+        if self.times:
+            arrays |= file_format.pack_lists("timeline", self.times.lists)
+            arrays["timeline_moments"] = self.times.moments
         return arrays
 
     @classmethod
@@ -58,4 +70,10 @@ class Known:
         file_format.require(names is None or len(names) == len(items), "item_names")
         seen = file_format.require_lists("seen", arrays, len(users), len(items))
         file_format.require((np.diff(seen.keys(len(items))) > 0).all(), "seen")
-        return cls(IdMap(users), IdMap(items), seen, names, reading)
+        times = None
+        if "timeline_moments" in arrays:
+            lists = file_format.require_lists("timeline", arrays, len(users), len(items))
+            times = Timeline(lists, arrays["timeline_moments"])
+            fits = times.moments.dtype == np.int32 and times.moments.shape == lists.codes.shape
+            file_format.require(fits, "timeline_moments")
+        return cls(IdMap(users), IdMap(items), seen, names, reading, times)

@@ -22,20 +22,23 @@ from neuralcf.training.validation import Validation
 
 # A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
 _BYTES_A_WEIGHT = 24
-_RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.05, "sgd": 0.1}
+_RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.1}
 _AMPLE_STEPS, _MOST_BOOST = 2000, 20
 
 
 class NetworkModel(IterativeModel):
+    uses_weights = True
+
     negatives: int = 4
     batch_size: int = 256
     loss: str = "log"
     output: str = "logistic"
     optimizer: str | None = None
     learning_rate: float | None = None
-    l2: float = 0.002
+    l2: float = 0.0
     item_l2: float | None = None
     spread: float = 0.01
+    averaging: float = 0.6
     dense_updates: bool = False
 
     def __post_init__(self) -> None:
@@ -63,12 +66,18 @@ class NetworkModel(IterativeModel):
             dense_updates=self.dense_updates,
         )
 
-    def settle(self, events: Interactions, validation: Validation | None, run: Run) -> dict[str, Any]:
+    def settle(
+        self, events: Interactions, validation: Validation | None, run: Run
+    ) -> dict[str, Any]:
         """A small log has few steps in an epoch, so each is made larger."""
         optimizer = self.optimizer or "adam"
         boost = min(max(1, math.sqrt(_AMPLE_STEPS / self._steps(events))), _MOST_BOOST)
-        rate = _RATES[optimizer] * (1 if optimizer == "sgd" else boost)
+        rate = self._sgd_rate() if optimizer == "sgd" else _RATES[optimizer] * boost
         return {"optimizer": optimizer, "learning_rate": self.learning_rate or float(f"{rate:.2g}")}
+
+    def _sgd_rate(self) -> float:
+        """The loss is a batch's mean, so this is 0.002 for each row."""
+        return min(0.002 * self.batch_size, 1)
 
     def _steps(self, events: Interactions) -> float:
         return len(events.seen.codes) * (1 + self.negatives) / self.batch_size
@@ -86,7 +95,8 @@ class NetworkModel(IterativeModel):
             return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
 
         # At first a network learns only popularity, and its validation figure stands still.
-        return Training(trainer, epoch_on, warm_up=round(_AMPLE_STEPS / self._steps(events)))
+        warm_up = round(_AMPLE_STEPS / self._steps(events))
+        return Training(trainer, epoch_on, warm_up, self.averaging)
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return network_scorer(self.network, weights)

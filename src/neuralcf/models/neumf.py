@@ -17,6 +17,8 @@ from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
+_FINE_TUNING_RATE = 0.05
+
 
 class NeuMF(TowerModel):
     """Scores `h . [user * item ; tower([user' ; item'])]`.
@@ -49,17 +51,19 @@ class NeuMF(TowerModel):
             return super().learn(events, run)
         validation = self.validation(events, run)
         loops = [
-            part.but(**part.settle(events, validation, run)).train(events, validation, run.unwatched())
+            part.but(**part.settle(events, validation, run)).train(
+                events, validation, run.unwatched()
+            )
             for part in self._parts()
         ]
-        tuned = self._tune([loop.weights() for loop in loops], events, validation, run)
+        tuned = self._tune([loop.weights for loop in loops], events, validation, run)
         history = [record for stage in (*loops, tuned) for record in stage.history]
         if validation:
             # SGD's small steps would learn little from the held-out rows, so the parts learn them.
             for loop in loops:
                 loop.close(events, validation.is_large)
             again = self.but(epochs=tuned.chosen["best_epoch"])
-            tuned = again._tune([loop.weights() for loop in loops], events, None, run.unwatched())
+            tuned = again._tune([loop.weights for loop in loops], events, None, run.unwatched())
         return replace(tuned, history=history)
 
     def learn_from(self, parts: list[Model], events: Interactions, run: Run) -> Learned:
@@ -70,7 +74,10 @@ class NeuMF(TowerModel):
                 f"this NeuMF starts from a GMF with factors={self.factors} and an MLP with "
                 f"layers={self.layers} and {self.activation}, not {' and '.join(map(repr, parts))}"
             )
-        weights, validation = [self._renumbered(p, events) for p in parts], self.validation(events, run)
+        weights, validation = (
+            [self._renumbered(p, events) for p in parts],
+            self.validation(events, run),
+        )
         tuned = self._tune(weights, events, validation, run)
         if validation is None:
             return tuned
@@ -83,9 +90,15 @@ class NeuMF(TowerModel):
         return GMF(**gmf), MLP(**mlp)
 
     def _tune(
-        self, parts: Sequence[Weights], events: Interactions, validation: Validation | None, run: Run
+        self,
+        parts: Sequence[Weights],
+        events: Interactions,
+        validation: Validation | None,
+        run: Run,
     ) -> Learned:
-        chosen = self.but(optimizer=self.optimizer or "sgd").settle(events, validation, run)
+        optimizer = self.optimizer or "sgd"
+        rate = self.learning_rate or (_FINE_TUNING_RATE if optimizer == "sgd" else None)
+        chosen = self.but(optimizer=optimizer, learning_rate=rate).settle(events, validation, run)
         model = self.but(**chosen)
 
         def start() -> Training:
@@ -94,7 +107,7 @@ class NeuMF(TowerModel):
             return training._replace(warm_up=0)
 
         loop = model.train(events, validation, run, start)
-        return Learned(loop.weights(), loop.history, chosen | {"best_epoch": loop.best_epoch})
+        return Learned(loop.weights, loop.history, chosen | {"best_epoch": loop.best_epoch})
 
     def _renumbered(self, part: Model, events: Interactions) -> Weights:
         """A part's weights under these rows' codes. Ids that are new to it start at random."""

@@ -6,7 +6,9 @@ from neuralcf.files import FilePath
 from neuralcf.models import file_format
 from neuralcf.models.base import Model
 from neuralcf.models.ease import EASE
+from neuralcf.models.fusion import Fusion
 from neuralcf.models.gmf import GMF
+from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.learned import Known, Learned
@@ -16,7 +18,8 @@ from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
 
 MODELS: dict[str, type[Model]] = {
-    model.__name__.lower(): model for model in (NeuMF, GMF, MLP, MF, IALS, EASE, ItemKNN, Popularity)
+    model.__name__.lower(): model
+    for model in (Fusion, History, NeuMF, GMF, MLP, MF, IALS, EASE, ItemKNN, Popularity)
 }
 
 
@@ -31,7 +34,7 @@ def load(path: FilePath) -> Model:
         model = model_named(document["model"])(**document["settings"])
         known = Known.unpacked(arrays, document["reading"])
         weights = file_format.under("weights", arrays)
-        model.check_weights(weights, known)
+        model.settled(document["chosen"]).check_weights(weights, known)
         return model.adopt(known, Learned(weights, document["history"], document["chosen"]))
     except (LookupError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} is damaged, or from a newer release: {error}") from error

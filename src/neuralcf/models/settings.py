@@ -10,6 +10,7 @@ from neuralcf.checks import (
     one_or_several,
     positive,
     real,
+    refuse,
     several,
     whole,
     yes_or_no,
@@ -25,6 +26,19 @@ class Setting(NamedTuple):
 def _choice(choices: tuple[str, ...], help: str) -> Setting:
     return Setting(one_of(choices), f"{help}: {', '.join(choices)}.")
 
+
+def _parts(name: str, value: Any) -> Any:
+    """Names, or a mapping from each name to that part's own settings."""
+    names = several(one_of(PARTS))(name, value)
+    if not isinstance(value, dict):
+        return names
+    if tuple(value) != names or not all(isinstance(settings, dict) for settings in value.values()):
+        refuse(name, value, "names, or a dict from lower-case names to dicts of settings")
+    return value
+
+
+PARTS = ("ease", "itemknn", "nearby", "ials", "history", "neumf")
+_under_one = real("from 0 to under 1", lambda value: 0 <= value < 1)
 
 SETTINGS = {
     "factors": Setting(whole(1), "The width of the embeddings that are multiplied."),
@@ -44,24 +58,26 @@ SETTINGS = {
         one_or_several(not_negative),
         "L2 for the tower: one value, or one for its embeddings and one for each hidden layer.",
     ),
-    "dropout": Setting(
-        real("from 0 to under 1", lambda value: 0 <= value < 1),
-        "The share of each hidden layer's inputs that training drops.",
-    ),
+    "dropout": Setting(_under_one, "The share of a layer's inputs that training drops."),
+    "averaging": Setting(_under_one, "Average the epochs' weights, keeping this much; 0 for none."),
     "spread": Setting(positive, "The standard deviation that embeddings start with."),
     "dense_updates": Setting(yes_or_no, "Update every embedding in every step, as Keras did."),
     "pretrain": Setting(yes_or_no, "Train GMF and MLP first, and start NeuMF from them."),
     "alpha": Setting(fraction, "GMF's share of the output layer after pre-training."),
     "neighbours": Setting(whole(1), "How many similar items each item keeps."),
     "shrink": Setting(not_negative, "Damps similarities that rest on few users."),
-    "weighting": _choice(("bm25", "none"), "How ItemKNN weighs a user's vote"),
+    "weighting": _choice(("bm25", "walk", "none"), "How ItemKNN weighs a user's vote"),
     "unobserved_weight": Setting(positive, "iALS's weight on a pair that was not seen."),
     "popularity_exponent": Setting(
         fraction, "Above 0, iALS weighs unseen pairs by the item's popularity, as eALS does."
     ),
-    "epochs": Setting(whole(0), "The most epochs to train for."),
-    "patience": Setting(
-        whole(1), "Epochs without a gain before stopping; none for no validation."
+    "max_items": Setting(whole(1), "EASE solves for only this many of the most popular items."),
+    "parts": Setting(_parts, f"What Fusion is made of, some of: {', '.join(PARTS)}."),
+    "horizon": _choice(("both", "next", "period"), "What Fusion aims at, where there are times"),
+    "shortlist": Setting(
+        whole(10), "Fusion scores this many candidates a user, if there are 20 times as many items."
     ),
+    "epochs": Setting(whole(0), "The most epochs to train for."),
+    "patience": Setting(whole(1), "Epochs without a gain before stopping; none for no validation."),
     "random_state": Setting(whole(0), "The seed of everything random."),
 }

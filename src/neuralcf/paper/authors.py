@@ -29,7 +29,9 @@ def numbered_as_given(events: Interactions, sizes: tuple[int, int] | None = None
     needed = int(users.max()) + 1, int(items.max()) + 1
     n_users, n_items = sizes or needed
     if needed[0] > n_users or needed[1] > n_items:
-        raise DataError(f"the weights are for {n_users:,} users and {n_items:,} items; these rows have more")
+        raise DataError(
+            f"the weights are for {n_users:,} users and {n_items:,} items; these rows have more"
+        )
     require_memory(256 * (n_users + n_items), "a row for every id", "number the ids from 0")
     return replace(
         events,

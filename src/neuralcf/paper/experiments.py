@@ -28,7 +28,7 @@ Series: TypeAlias = dict[str, dict[int, Result]]
 EXPERIMENTS = ("pretraining", "models", "k", "epochs", "depth", "negatives")
 _WIDEST_INPUT = 256
 _NEGATIVES = (1, 2, 4, 7, 10)
-_FINE_TUNING_EPOCHS = 4
+_FINE_TUNING_EPOCHS = 3
 
 
 def tower(factors: int, hidden: int = 3) -> tuple[int, ...]:
@@ -106,7 +106,7 @@ class Experiments:
 
     def _network(self, kind: type[Model], size: int) -> Model:
         layers = tower(size, max((n for n in (2, 3) if size << n <= _WIDEST_INPUT), default=1))
-        settings = {"factors": size, "layers": layers, "l2": 0.0, "patience": 4}
+        settings = {"factors": size, "layers": layers, "l2": 0.0, "averaging": 0.0, "patience": 4}
         settings |= {"epochs": self.max_epochs, "random_state": self.seed}
         return kind(**{name: settings[name] for name in settings if name in kind.setting_names()})
 
@@ -120,7 +120,9 @@ class Experiments:
         result = {}
         for protocol in "validation", "authors":
             files = [self._path(part).with_suffix(f".{protocol}.ncf") for part in parts]
-            result[protocol] = self._run(model, f" from {protocol} parts", start_from=files)[protocol]
+            result[protocol] = self._run(model, f" from {protocol} parts", start_from=files)[
+                protocol
+            ]
         return result
 
     def _run(self, model: Model, variant: str = "", **how: Any) -> Result:

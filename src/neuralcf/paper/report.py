@@ -37,7 +37,9 @@ def tables(name: str, series: Series) -> str:
     for protocol in _protocols(series):
         rows = [[varied, *series], ["---"] * (len(series) + 1)]
         for value in sorted({value for line in series.values() for value in line}):
-            rows.append([str(value), *(cell(line.get(value), protocol) for line in series.values())])
+            rows.append(
+                [str(value), *(cell(line.get(value), protocol) for line in series.values())]
+            )
         lines += ["", f"HR / NDCG, {_PROTOCOLS[protocol]}:", ""]
         lines += [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join(lines)

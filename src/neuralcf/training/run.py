@@ -19,14 +19,19 @@ class Run:
     threads: int
     console: Console | None = None
     """Where progress goes; None for silence."""
-    watch: Callable[[Record, Callable[[], Weights]], None] | None = None
-    """Called after each epoch, with a way to get the weights."""
+    watch: Callable[[Record, Weights], None] | None = None
+    """Called after each epoch, with the weights as they then stand."""
+    speaks: bool = True
 
     def unwatched(self) -> "Run":
         return replace(self, watch=None)
 
+    def in_brief(self) -> "Run":
+        """For a part of a larger job: progress bars, but no lines."""
+        return replace(self, watch=None, speaks=False)
+
     def say(self, text: str) -> None:
-        if self.console:
+        if self.console and self.speaks:
             self.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
     @contextmanager

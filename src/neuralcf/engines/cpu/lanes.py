@@ -19,9 +19,9 @@ from neuralcf.engines.cpu.matrices import by_rows
 from neuralcf.engines.cpu.memory import (
     LINE,
     address,
-    prefetch_to_write,
     aligned,
     flush_denormals,
+    prefetch_to_write,
     read_shared,
     restore_float_mode,
     try_lock,

@@ -20,7 +20,6 @@ _STRIPE = 256
 
 
 def nearest(
-    items_users: Sparse,
     users_items: Sparse,
     norms: tuple[Floats, Floats],
     shrink: float,
@@ -28,7 +27,8 @@ def nearest(
     threads: int,
 ) -> Sparse:
     """For each item i, the `count` other items j with the most `x_i . x_j / (a_i b_j + shrink)`."""
-    n_items = items_users.lists.size
+    n_items = len(norms[0])
+    items_users = users_items.transposed(n_items)
 
     def solve(span: slice) -> Sparse:
         rows = np.arange(span.start, span.stop)
@@ -45,8 +45,20 @@ def nearest(
     return Sparse(lists, np.concatenate([part.values for part in parts]))
 
 
-def gram_matrix(rows: Sparse, columns: int, threads: int) -> Floats:
-    """`rows.T @ rows`."""
+def strongest(weights: Floats, count: int, threads: int) -> tuple[Array, Floats]:
+    """The columns and the values of each row's `count` largest weights, of either sign."""
+    size = len(weights)
+
+    def pick(span: slice) -> Codes:
+        return best_of(np.abs(weights[span]), None, size, min(count, size)).items
+
+    columns = np.concatenate(in_parallel(pick, spans(size, _STRIPE), threads))
+    return columns, np.take_along_axis(weights, columns, 1)
+
+
+def gram_matrix(seen: Lists, columns: int, threads: int) -> Floats:
+    """How many of the lists hold each two items."""
+    rows = Sparse.of_ones(seen)
     flipped, gram = rows.transposed(columns), np.empty((columns, columns), np.float32)
 
     def fill(span: slice) -> None:

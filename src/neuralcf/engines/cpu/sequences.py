@@ -14,10 +14,11 @@ from neuralcf.engines.cpu.compiling import inlined, kernel
 from neuralcf.engines.cpu.matrices import add_scaled, clear, copy, dot
 from neuralcf.engines.cpu.memory import Pointer, address, flush_denormals, restore_float_mode
 from neuralcf.engines.cpu.optimizers import ADAM, descend, rule_at
-from neuralcf.engines.cpu.sampling import random_below
+from neuralcf.engines.cpu.sampling import new_key, random_below
 from neuralcf.engines.cpu.vector import WIDTH, exp, if_below, load, splat, store, total
+from neuralcf.timeline import Timeline
 
-_MASKED = -1e30
+MASKED = -1e30
 _HIGHEST_SCORE = 60.0  # Far above any that training reaches; its exponent still fits a float.
 
 
@@ -30,8 +31,15 @@ class Examples(NamedTuple):
     stops: Offsets
 
 
+def shuffled(timeline: Timeline, random: np.random.Generator) -> Lists:
+    """The users' items in one of the orders that their times allow."""
+    codes = timeline.lists.codes.copy()
+    _shuffle_ties(codes, timeline.ties(), new_key(random))
+    return Lists(timeline.lists.starts, codes)
+
+
 @kernel
-def shuffle_ties(codes: Codes, ties: Offsets, key: int) -> None:
+def _shuffle_ties(codes: Codes, ties: Offsets, key: int) -> None:
     for tie in range(len(ties) - 1):
         for at in range(ties[tie] + 1, ties[tie + 1]):
             other = ties[tie] + random_below(key, at, at - ties[tie] + 1)
@@ -58,7 +66,7 @@ def gather_rows(
 @inlined
 def _scale(decay: float, count: int) -> np.float32:
     """One over the root of a running sum's squared weights."""
-    squares = count if decay == 1 else (1 - decay ** (2.0 * min(count, 500))) / (1 - decay * decay)
+    squares = count if decay == 1 else (1 - decay ** min(2 * count, 1024)) / (1 - decay * decay)
     return np.float32(1 / math.sqrt(squares))
 
 
@@ -143,7 +151,7 @@ def softmax_slopes(
             stop = examples.stops[example]
             for slot in sequences.codes[masked:stop]:
                 if slot < negatives:
-                    offset[slot] = _MASKED
+                    offset[slot] = MASKED
             masked, row, sums = stop, address(scores[example]), splat(0.0)
             for at in range(0, negatives, WIDTH):
                 score = load(row + at) + load(offset + at)
@@ -158,7 +166,9 @@ def softmax_slopes(
                 share = 1 / (mass + rest)
                 loss, slope = loss - math.log(mass * share), slope + share
                 add_scaled(delta, output, np.float32(-rest * share), width)
-                add_scaled(address(gradients[slot]) + width, query, np.float32(-rest * share), width)
+                add_scaled(
+                    address(gradients[slot]) + width, query, np.float32(-rest * share), width
+                )
             for at in range(0, negatives, WIDTH):
                 store(row + at, load(row + at) * slope)
     restore_float_mode(mode)
@@ -175,7 +185,6 @@ def update_rows(
     part: int,
     rate: float,
     step: int,
-    shrink: float,
 ) -> None:
     """Adam on one part of the rows that any lane used, along the sum of the lanes' gradients."""
     lanes, _, width = gradients.shape
@@ -194,16 +203,14 @@ def update_rows(
                         add_scaled(gradient, address(gradients[other, there]), np.float32(1), width)
             row = address(table[item])
             for at in range(0, width if is_first else 0, WIDTH):
-                store(row + at, load(row + at) * shrink)
                 descend(rule, row + at, width, load(gradient + at))
     restore_float_mode(mode)
 
 
 @kernel
-def update_flat(state: Floats, gradient: Floats, rate: float, step: int, shrink: float) -> None:
+def update_flat(state: Floats, gradient: Floats, rate: float, step: int) -> None:
     """Adam on `state[0]`, whose moments are the next two rows."""
     rule, mode, weights = rule_at(ADAM, rate, step), flush_denormals(), address(state)
     for at in range(0, len(gradient), WIDTH):
-        store(weights + at, load(weights + at) * shrink)
         descend(rule, weights + at, state.shape[1], load(address(gradient) + at))
     restore_float_mode(mode)

@@ -24,6 +24,10 @@ class Sparse(NamedTuple):
     def take(self, rows: Array) -> "Sparse":
         return Sparse(self.lists.take(rows), self.values[self.lists.positions(rows)])
 
+    def above(self, bar: float) -> "Sparse":
+        keep = self.values > bar
+        return Sparse(self.lists.where(keep), self.values[keep])
+
     def transposed(self, columns: int) -> "Sparse":
         lists = Lists.grouped(self.lists.codes, np.empty_like(self.lists.codes), columns)
         flipped = Sparse(lists, np.empty_like(self.values))

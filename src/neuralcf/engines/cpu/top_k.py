@@ -45,10 +45,13 @@ def top_k(
 
     def rank(span: slice) -> None:
         who, places = users[span], np.arange(span.start, span.stop)
-        lists = scorer.shortlist(who, k) if candidates is None else candidates.take(places)
+        if candidates is None:
+            lists, scores = scorer.shortlist(who, k)
+        else:
+            lists = candidates.take(places)
+            scores = scorer.listed(who, lists)
         left_out = None if excluded is None else excluded.take(who)
         losers = None if targets is None else targets.take(places)
-        scores = scorer.all(who) if lists is None else scorer.listed(who, lists)
         top.items[span], top.scores[span] = best_of(
             scores, lists, scorer.n_items, k, excluded=left_out, targets=losers
         )
@@ -90,7 +93,13 @@ def _sortable(bits: int) -> int:
 
 @kernel
 def _select(
-    scores: Floats, items: Lists, listed: bool, excluded: Lists, targets: Lists, roles: Array, keys: Offsets
+    scores: Floats,
+    items: Lists,
+    listed: bool,
+    excluded: Lists,
+    targets: Lists,
+    roles: Array,
+    keys: Offsets,
 ) -> None:
     """Keep a heap of each row's greatest keys: the score, then the two rules for ties."""
     k = keys.shape[1]
@@ -99,18 +108,23 @@ def _select(
         _assign(roles, excluded, row, _EXCLUDED)
         heap, first, end = address(keys[row]), items.starts[row], items.starts[row + 1]
         end = end if listed else first + len(roles)
-        bar = np.float32(-np.inf)
+        bar, free = np.float32(-np.inf), k
         for start in range(first, end, WIDTH):
             if start + WIDTH <= end and not any_reaches(load(address(scores) + start), bar):
                 continue
             for at in range(start, min(start + WIDTH, end)):
                 item = items.codes[at] if listed else at - first
-                if scores[at] >= bar and roles[item] != _EXCLUDED:
-                    bits = np.float32(scores[at] + np.float32(0)).view(np.int32)  # -0 ties with 0.
-                    key = _sortable(bits) << 32 | (roles[item] == _ORDINARY) << 31
-                    _offer(heap, k, key | _LOW_BITS - item)
-                    if heap[0] != _EMPTY:
-                        bar = np.int32(_sortable(heap[0] >> 32)).view(np.float32)
+                if not scores[at] >= bar or roles[item] == _EXCLUDED:
+                    continue
+                bits = np.float32(scores[at] + np.float32(0)).view(np.int32)  # -0 ties with 0.
+                key = _sortable(bits) << 32 | (roles[item] == _ORDINARY) << 31 | _LOW_BITS - item
+                if free:  # The heap is built from its leaves up.
+                    free -= 1
+                    _sift_down(heap, k, free, key)
+                elif key > heap[0]:
+                    _sift_down(heap, k, 0, key)
+                if not free:
+                    bar = np.int32(_sortable(heap[0] >> 32)).view(np.float32)
         _assign(roles, targets, row, _ORDINARY)
         _assign(roles, excluded, row, _ORDINARY)
 
@@ -122,10 +136,8 @@ def _assign(roles: Array, lists: Lists, row: int, role: int) -> None:
 
 
 @inlined
-def _offer(heap: Pointer, size: int, key: int) -> None:
-    if key <= heap[0]:
-        return
-    at, child = 0, 1
+def _sift_down(heap: Pointer, size: int, at: int, key: int) -> None:
+    child = 2 * at + 1
     while child < size:
         child += child + 1 < size and heap[child + 1] < heap[child]
         if heap[child] >= key:

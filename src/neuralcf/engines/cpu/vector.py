@@ -105,6 +105,15 @@ def _power_of_two(_: Any, whole: Any) -> Any:
 
 
 @instruction
+def _exponent(_: Any, vector: Any) -> Any:
+    def rule(builder: Any, positive: Any) -> Any:
+        biased = builder.lshr(builder.bitcast(positive, _INTEGERS), _INTEGERS([23] * WIDTH))
+        return builder.sitofp(builder.sub(biased, _INTEGERS([127] * WIDTH)), _FLOATS)
+
+    return _elementwise(rule, vector)
+
+
+@instruction
 def total(_: Any, vector: Any) -> Any:
     """The sum of a vector's floats."""
 
@@ -186,3 +195,11 @@ def log1p(x: Vector) -> Vector:
     z = x / (2.0 + x)
     zz = z * z
     return z * (2.0 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7 + zz * (2 / 9 + zz * (2 / 11))))))
+
+
+@inlined
+def asinh(x: Vector) -> Vector:
+    grown = at_least(x, 0.0 - x) + sqrt(x * x + 1.0)
+    whole = _exponent(grown)
+    size = whole * math.log(2) + log1p(grown * _power_of_two(0.0 - whole) - 1.0)
+    return if_below(x, 0.0, 0.0 - size, size)

@@ -13,6 +13,10 @@ class Timeline(NamedTuple):
     moments: Codes
     """A number for each row's time. Only which are equal matters."""
 
+    @classmethod
+    def without_order(cls, lists: Lists) -> "Timeline":
+        return cls(lists, np.zeros(len(lists.codes), np.int32))
+
     def take(self, users: Array) -> "Timeline":
         return Timeline(self.lists.take(users), self.moments[self.lists.positions(users)])
 
@@ -31,4 +35,4 @@ class Timeline(NamedTuple):
         sizes = np.diff(ties)
         later = self.lists.starts[np.searchsorted(self.lists.starts, ties[1:])] - ties[1:]
         means = decay**later * (1 - decay**sizes) / ((1 - decay) * sizes)
-        return np.repeat(np.where(means < 1e-6, 0, means).astype(np.float32), sizes)
+        return np.repeat(np.where(means < 1e-9, 0, means).astype(np.float32), sizes)

@@ -1,0 +1,144 @@
+"""What Fusion's head is told about each pair: the parts' scores, and plain signals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
+from neuralcf.engines.cpu.compiling import kernel
+from neuralcf.engines.cpu.memory import address
+from neuralcf.engines.cpu.sparse import Sparse, sparse_product
+from neuralcf.engines.cpu.top_k import best_of
+from neuralcf.engines.cpu.vector import WIDTH, asinh, load, splat, store, total
+from neuralcf.engines.scorer import Scorer
+
+_PAIRS_A_JOB = 1 << 17
+
+
+class Shortlister(NamedTuple):
+    """Picks the items worth scoring in a large catalogue, in time that does not grow with it."""
+
+    histories: Sparse
+    similar: Sparse
+    seen: Lists
+    by_popularity: Codes
+    size: int
+
+    def pick(self, users: Codes) -> Lists:
+        """The best unseen neighbours of each history, some popular items, and the history."""
+        n_items, seen = len(self.by_popularity), self.seen.take(users)
+        lists, votes = sparse_product(self.histories.take(users), self.similar, n_items)
+        best = best_of(votes, lists, n_items, self.size, excluded=seen).items
+        popular = np.tile(self.by_popularity[: self.size // 5], (len(users), 1))
+        chosen = Lists.of_rows(np.hstack([best, popular]))
+        return chosen.where(chosen.codes >= 0).union(seen, n_items)
+
+    def topped_up(self, users: Codes, picked: Lists, least: int) -> Lists:
+        """With more popular items for each user who has fewer than `least` unseen ones."""
+        seen = self.seen.starts[users + 1] - self.seen.starts[users]
+        wanted = np.minimum(seen + least, len(self.by_popularity)) * (picked.lengths < seen + least)
+        if not wanted.any():
+            return picked
+        more = np.concatenate([self.by_popularity[:count] for count in wanted])
+        return picked.union(Lists.of_lengths(wanted, more), len(self.by_popularity))
+
+
+class Evidence(NamedTuple):
+    scores: Sequence[Scorer]
+    """Each is standardised for each user, over the catalogue or the shortlist, and then squashed."""
+    pair_signals: Sequence[Scorer]
+    item_signals: Floats
+    user_signals: Floats
+    shortlister: Shortlister | None
+
+    @property
+    def n_items(self) -> int:
+        return int(self.item_signals.shape[1])
+
+    @property
+    def width(self) -> int:
+        return sum(map(len, self[:4]))
+
+    @property
+    def users_a_job(self) -> int:
+        return max(8, _PAIRS_A_JOB // (self.shortlister.size if self.shortlister else self.n_items))
+
+    def pool(self, users: Codes) -> Lists:
+        """The sorted items that stand for the catalogue."""
+        return self.shortlister.pick(users) if self.shortlister else everything(users, self.n_items)
+
+    def sheet(self, users: Codes, pool: Lists, wanted: Lists | None = None) -> "Sheet":
+        """The features of each user's pool, and of the `wanted` items if they may lie outside."""
+        who, items = users, pool
+        if self.shortlister and wanted:
+            who, items = np.tile(users, 2), Lists.joined([pool, wanted])
+        count = len(items.codes)
+        features = np.empty((self.width, count + WIDTH), np.float32)
+        features[:, count:] = 0
+        rows = iter(features[:, :count])
+
+        def fill(row: Floats, scorer: Scorer) -> Floats:
+            if self.shortlister:
+                row[:] = scorer.listed(who, items)
+            else:
+                row.reshape(len(users), -1)[:] = scorer.all(users)[:, : self.n_items]
+            return row
+
+        for scorer in self.scores:
+            _standardise(fill(next(rows), scorer), items.starts, len(users))
+        for scorer in self.pair_signals:
+            np.log1p(row := fill(next(rows), scorer), out=row)
+        for signal in self.item_signals:
+            signal.take(items.codes, out=next(rows), mode="clip")
+        for signal in self.user_signals:
+            next(rows)[:] = np.repeat(signal[who], items.lengths)
+        return Sheet(features, pool, items, self.n_items)
+
+
+def everything(users: Codes, n_items: int) -> Lists:
+    return Lists.of_rows(np.tile(np.arange(n_items, dtype=np.int32), (len(users), 1)))
+
+
+class Sheet(NamedTuple):
+    features: Floats
+    """A row for each feature and a column for each of `items`, then a vector of spare columns."""
+    pool: Lists
+    items: Lists
+    """The pool, and after it the wanted items if they have columns of their own."""
+    n_items: int
+
+    def in_pool(self, items: Lists) -> Array:
+        """The columns of items that are in their users' pools."""
+        keys = items.keys(self.n_items)
+        is_whole = len(self.pool.codes) == self.pool.size * self.n_items
+        return keys if is_whole else np.searchsorted(self.pool.keys(self.n_items), keys)
+
+    def of_wanted(self, wanted: Lists) -> Array:
+        if self.items is self.pool:
+            return self.in_pool(wanted)
+        return np.arange(len(self.pool.codes), len(self.items.codes))
+
+
+@kernel
+def _standardise(scores: Floats, starts: Offsets, users: int) -> None:
+    """By each user's pool, which is the first of that user's lists. The row has room to spare."""
+    values = address(scores)
+    for user in range(users):
+        first, end = starts[user], starts[user + 1]
+        whole, origin = end - (end - first) % WIDTH, values[first]
+        sums = squares = splat(0.0)
+        for at in range(first, whole, WIDTH):
+            offsets = load(values + at) - origin  # So that no digits are lost to the mean.
+            sums, squares = sums + offsets, squares + offsets * offsets
+        mean, square = np.float64(total(sums)), np.float64(total(squares))
+        for at in range(whole, end):
+            mean, square = mean + (values[at] - origin), square + (values[at] - origin) ** 2
+        mean, square = mean / (end - first), square / (end - first)
+        variance, centre = square - mean * mean, np.float32(origin + mean)
+        scale = np.float32(1 / np.sqrt(variance) if variance > 1e-20 else 0)
+        for own in range(user, len(starts) - 1, users):
+            for at in range(starts[own], starts[own + 1]):
+                values[at] = (values[at] - centre) * scale
+    for at in range(0, len(scores), WIDTH):
+        store(values + at, asinh(load(values + at)))

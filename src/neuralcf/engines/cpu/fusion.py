@@ -1,0 +1,100 @@
+"""Scoring with Fusion's heads: NCF's tower over the evidence, with a linear bypass."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from neuralcf.arrays import Codes, Floats, Lists, Weights
+from neuralcf.engines.cpu.compiling import kernel
+from neuralcf.engines.cpu.evidence import Evidence, Sheet, everything
+from neuralcf.engines.cpu.matrices import add_scaled, copy
+from neuralcf.engines.cpu.memory import address
+from neuralcf.engines.cpu.scoring import PANEL, Head, add_head, room_for
+from neuralcf.engines.cpu.threads import spans
+from neuralcf.engines.cpu.vector import WIDTH
+from neuralcf.engines.scorer import Scorer
+
+_WIDEST_SCORE = 40  # Far beyond what a head gives; ratios of its exponents still fit a float.
+
+
+class Expert(NamedTuple):
+    """A head, and how much its probabilities count for each user."""
+
+    bypass: Floats
+    head: Head
+    shares: Floats
+    speaks_of_seen: bool
+
+    @classmethod
+    def of(cls, weights: Weights, shares: Floats, speaks_of_seen: bool) -> "Expert":
+        layer = weights["hidden1_weight"], weights["hidden1_bias"]
+        bypass, output = np.split(weights["output_weight"], [len(layer[0])])
+        return cls(bypass, Head.of("relu", [layer], output), shares, speaks_of_seen)
+
+    def scores(self, features: Floats) -> Floats:
+        scores = np.zeros(features.shape[1], np.float32)
+        _run_head(features, self.bypass, self.head, room_for(self.head), scores)
+        return scores[:-WIDTH]
+
+
+class FusionScorer(Scorer):
+    """One head's scores or, with two, the log of a mixture of their softmax probabilities."""
+
+    def __init__(self, evidence: Evidence, experts: Sequence[Expert], seen: Lists) -> None:
+        self.evidence, self.experts, self.seen = evidence, experts, seen
+        self.n_items = evidence.n_items
+
+    def _score(self, users: Codes, sheet: Sheet) -> Floats:
+        if len(self.experts) == 1:
+            return self.experts[0].scores(sheet.features)
+        pool, items, seen = sheet.pool, sheet.items, sheet.in_pool(self.seen.take(users))
+        mixture = np.full(len(items.codes), 1e-37, np.float32)
+        for expert in self.experts:
+            masses = expert.scores(sheet.features)
+            np.exp(np.clip(masses, -_WIDEST_SCORE, _WIDEST_SCORE, out=masses), out=masses)
+            own, masses[seen] = masses[seen], 0
+            unseen = np.add.reduceat(masses[: len(pool.codes)], pool.starts[:-1])
+            masses[seen] = own if expert.speaks_of_seen else 0
+            scales = expert.shares[users] / np.where(unseen > 0, unseen, 1)
+            masses *= np.repeat(np.resize(scales, items.size), items.lengths)
+            mixture += masses
+        return np.log(mixture, out=mixture)
+
+    def all(self, users: Codes) -> Floats:
+        if self.evidence.shortlister:
+            return self.listed(users, everything(users, self.n_items)).reshape(-1, self.n_items)
+        sheet = self.evidence.sheet(users, self.evidence.pool(users))
+        return self._score(users, sheet).reshape(-1, self.n_items)
+
+    def listed(self, users: Codes, items: Lists) -> Floats:
+        pieces = [np.empty(0, np.float32)]
+        for span in spans(len(users), self.evidence.users_a_job):
+            who, wanted = users[span], items.take(np.arange(span.start, span.stop))
+            sheet = self.evidence.sheet(who, self.evidence.pool(who), wanted)
+            scores, columns = self._score(who, sheet), sheet.of_wanted(wanted)
+            if sheet.items is not sheet.pool:  # Only its column in the pool knows a seen item.
+                known = self.seen.take(who).has(wanted.owners, wanted.codes, self.n_items)
+                columns[known] = sheet.in_pool(wanted.where(known))
+            pieces.append(scores[columns])
+        return np.concatenate(pieces)
+
+    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+        if self.evidence.shortlister is None:
+            return None, self.all(users)
+        pool = self.evidence.pool(users)
+        items = self.evidence.shortlister.topped_up(users, pool, least)
+        if items is not pool:
+            return items, self.listed(users, items)
+        return pool, self._score(users, self.evidence.sheet(users, pool))
+
+
+@kernel
+def _run_head(features: Floats, bypass: Floats, head: Head, room: Floats, scores: Floats) -> None:
+    count = len(scores) - WIDTH
+    for first in range(0, count, PANEL):
+        columns, out = min(PANEL, count - first + -count % WIDTH), address(scores) + first
+        for row in range(len(features)):
+            copy(address(room[row]), address(features[row]) + first, columns)
+            add_scaled(out, address(room[row]), bypass[row], columns)
+        add_head(head, address(room), columns, out)

@@ -1,0 +1,46 @@
+"""The history network and Fusion's head, with the softmax loss that both are trained by."""
+
+import torch
+from torch import Tensor, nn
+
+from neuralcf.arrays import Weights
+from neuralcf.engines.history import NORM_EPSILON, HistoryNetwork
+from neuralcf.engines.torch.networks import hidden_layers, parameters_from
+
+
+class History(nn.Module):
+    def __init__(self, network: HistoryNetwork, weights: Weights) -> None:
+        super().__init__()
+        self.network, self.weights = network, parameters_from(weights)
+
+    def forward(self, history: Tensor, mask: Tensor | float = 1.0) -> Tensor:
+        """Every item's score, from one user's items, oldest first. `mask` is dropout's."""
+        w = self.weights
+        ages = torch.arange(len(history) - 1, -1, -1)  # [T]
+        recency = torch.tensor(self.network.decays).to(w["mix_bias"])[:, None] ** ages  # [S, T]
+        sums = nn.functional.normalize(recency) @ w["input_embeddings"][history]  # [S, factors]
+        x = (sums.flatten() * mask) @ w["mix_weight"] + w["mix_bias"]  # [factors]
+        x = nn.functional.layer_norm(x, x.shape, eps=NORM_EPSILON)
+        x = x + torch.relu(x @ w["up_weight"] + w["up_bias"]) @ w["down_weight"] + w["down_bias"]
+        return torch.mv(w["output_embeddings"], x)  # [items]
+
+
+class FusionHead(nn.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self.weights = parameters_from(weights)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """A score for each row of features."""
+        top = torch.cat([features, hidden_layers(self.weights, features, 1, "relu")], 1)
+        return torch.mv(top, self.weights["output_weight"])
+
+
+def standardised(scores: Tensor) -> Tensor:
+    """A part's scores for one user, as the head is given them."""
+    return torch.asinh((scores - scores.mean()) / scores.std(correction=0))
+
+
+def softmax_losses(positives: Tensor, rivals: Tensor, corrections: Tensor) -> Tensor:
+    """Each positive against all rivals. A correction is the log of how many items one stands for."""
+    return nn.functional.softplus(torch.logsumexp(rivals + corrections, 0) - positives)

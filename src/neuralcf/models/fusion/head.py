@@ -1,0 +1,136 @@
+"""Training Fusion's heads, and finding out what each part is worth to them."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neuralcf.arrays import Array, Weights
+from neuralcf.engines.cpu.evidence import Evidence
+from neuralcf.engines.cpu.head_trainer import Cases, HeadTrainer, cases_of
+from neuralcf.engines.cpu.threads import in_parallel, spans
+from neuralcf.models.fusion.holdout import Question
+from neuralcf.training.run import Run
+
+HIDDEN = 24
+_BATCH, _RATE = 32, 0.02
+_STEPS, _TRIAL_STEPS, _MOST_EPOCHS = 1000, 300, 10
+# One period is a small sample of all periods, so its head is held close to linear.
+_L2_A_USER = {"next": 20.0, "period": 5000.0}
+_BLEND = 2.0
+_LEAST_GAIN = 0.001  # Of the loss: about the share by which a held-out item gets likelier.
+
+
+def plain_blend(is_score: Array, random: np.random.Generator) -> Weights:
+    """Where training starts, and all that a tiny log gets: the mean of the parts' scores."""
+    width, blend = len(is_score), _BLEND * is_score / max(1, is_score.sum())
+    weights = {
+        "hidden1_weight": random.normal(0, width**-0.5, (width, HIDDEN)),
+        "hidden1_bias": np.zeros(HIDDEN),
+        "output_weight": np.concatenate([blend, np.zeros(HIDDEN)]),
+        "output_bias": np.zeros(1),
+    }
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+class Figures(NamedTuple):
+    loss: float
+    ndcg: float
+
+
+@dataclass(frozen=True)
+class HeadSearch:
+    cases: Cases
+    question: str
+    owners: Array
+    """The part that each feature comes from; an empty name for a signal."""
+    seed: int
+    threads: int
+
+    @classmethod
+    def over(
+        cls, evidence: Evidence, owners: Array, name: str, question: Question, seed: int, run: Run
+    ) -> "HeadSearch":
+        users, targets, barred, _ = question
+
+        def collect(span: slice) -> Cases:
+            which, random = (
+                np.arange(span.start, span.stop),
+                np.random.default_rng([seed, span.start]),
+            )
+            advance(len(which) / len(users))
+            return cases_of(evidence, users[span], targets.take(which), barred.take(which), random)
+
+        with run.bar("Fusion: scoring the held-out rows") as advance:
+            cases = in_parallel(collect, spans(len(users), evidence.users_a_job), run.threads)
+        return cls(Cases.joined(cases), name, owners, seed, run.threads)
+
+    def fit(self, parts: list[str]) -> Weights:
+        """A head that takes these parts' features and the signals, and no others."""
+        inputs = self._inputs(parts)
+        weights = self._train(inputs, np.arange(len(self.cases.positives)), _STEPS).weights()
+        weights["hidden1_weight"] = weights["hidden1_weight"][inputs]
+        weights["output_weight"] = weights["output_weight"][np.append(inputs, [True] * HIDDEN)]
+        return weights
+
+    def figures(self, parts: list[str]) -> Figures:
+        """Of heads that each half of the users trains for the other half."""
+        inputs, users = self._inputs(parts), np.arange(len(self.cases.positives))
+
+        def trial(half: int) -> Array:
+            trainer = self._train(inputs, users[1 - half :: 2], _TRIAL_STEPS)
+            return trainer.figures(users[half::2].copy())
+
+        return Figures(*np.concatenate(in_parallel(trial, range(2), self.threads)).mean(0).tolist())
+
+    def alone(self, part: str) -> float:
+        """The NDCG of a part's best score, with no head."""
+        users, best = np.arange(len(self.cases.positives)), 0.0
+        trainer = HeadTrainer(self.cases, self.owners == part, HIDDEN, 0.0)
+        for feature in np.flatnonzero(self.owners == part):
+            only = np.arange(len(self.owners)) == feature
+            trainer.load(plain_blend(only, np.random.default_rng(0)))
+            best = max(best, float(trainer.figures(users)[:, 1].mean()))
+        return best
+
+    def _inputs(self, parts: list[str]) -> Array:
+        return np.isin(self.owners, [*parts, ""])
+
+    def _train(self, inputs: Array, users: Array, most_steps: int) -> HeadTrainer:
+        """Few users give few steps, which keeps the head near the plain blend."""
+        random = np.random.default_rng(self.seed)
+        trainer = HeadTrainer(self.cases, inputs, HIDDEN, _L2_A_USER[self.question] / len(users))
+        trainer.load(plain_blend(inputs & (self.owners != ""), random))
+        epochs = [random.permutation(users) for _ in range(_MOST_EPOCHS)]
+        order = np.concatenate(epochs)[: most_steps * _BATCH]
+        trainer.train(order, _BATCH, _RATE * np.linspace(1, 0.02, math.ceil(len(order) / _BATCH)))
+        return trainer
+
+
+def choose_parts(
+    searches: Collection[HeadSearch], parts: list[str], needed: list[str]
+) -> tuple[float, list[dict[str, Any]]]:
+    """Drop the part that adds least, for as long as one adds nothing. Heads count equally.
+
+    Returns the NDCG of the parts that are kept, and a report on each part.
+    """
+
+    def figures(some: list[str]) -> Figures:
+        return Figures(*np.mean([search.figures(some) for search in searches], 0).tolist())
+
+    kept, rows = list(parts), {}
+    while True:
+        together = figures(kept)
+        for part in kept:
+            without = figures([other for other in kept if other != part])
+            rows[part] = {"without": without.ndcg, "gain": without.loss - together.loss}
+        idle = [part for part in kept if part not in needed and rows[part]["gain"] < _LEAST_GAIN]
+        if not idle or len(kept) == 1:
+            break
+        kept.remove(min(idle, key=lambda part: rows[part]["gain"]))
+    alone = {part: float(np.mean([search.alone(part) for search in searches])) for part in parts}
+    return together.ndcg, [
+        {"part": part, "alone": alone[part], **rows[part], "kept": part in kept} for part in parts
+    ]

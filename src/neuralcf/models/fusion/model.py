@@ -1,0 +1,192 @@
+"""NCF's interaction layers over the scores of pre-trained parts."""
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Weights
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.evidence import Evidence, Shortlister
+from neuralcf.engines.cpu.fusion import Expert, FusionScorer
+from neuralcf.engines.cpu.sampling import new_key
+from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.scorer import Scorer
+from neuralcf.models import file_format
+from neuralcf.models.answers import popularity
+from neuralcf.models.base import Model
+from neuralcf.models.file_format import prefixed, require, require_floats, under
+from neuralcf.models.fusion import parts as part_models
+from neuralcf.models.fusion.head import HeadSearch, choose_parts, plain_blend
+from neuralcf.models.fusion.holdout import hold_out, questions_of
+from neuralcf.models.fusion.signals import fit_logistic, logistic, repeat_scorers, signals_of
+from neuralcf.models.learned import Known, Learned
+from neuralcf.text import table
+from neuralcf.training.run import Run
+from neuralcf.training.validation import Validation
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_RECENT_DECAYS = (0.5, 0.9)
+_NEGLIGIBLE = 1e-3
+_CATALOGUE_A_SHORTLIST = 20
+# The period's probabilities are flatter than the next row's, and need this to be heard at all.
+_PERIOD_ODDS = 2.5
+
+
+class Fusion(Model):
+    """The default model. It trains several parts, and learns on held-out rows how to weigh them.
+
+    `parts` names them by hand, or maps each name to settings; then none is dropped. With times,
+    `horizon` aims it at each user's `"next"` row, at the `"period"` to come, or at `"both"`.
+    """
+
+    uses_weights = True
+    uses_time = True
+
+    parts: Sequence[str] | dict[str, dict[str, Any]] | None = None
+    horizon: str = "both"
+    shortlist: int | None = 1000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._models(self.parts or ())
+
+    @property
+    def contributions_(self) -> "pd.DataFrame":
+        """Validation NDCG@10 of each part `alone` and of the rest `without` it, and its `gain`.
+
+        The gain is how much the loss rises without the part. `kept` says whether it is in use.
+        """
+        import pandas as pd
+
+        columns = ["part", "alone", "without", "gain", "kept"]
+        return pd.DataFrame(self.chosen_["contributions"], columns=columns)
+
+    def learn(self, events: Interactions, run: Run) -> Learned:
+        random = self.generator("Fusion")
+        held = hold_out(events, self.horizon, random)
+        validation = Validation.cut_from(events, random, np.any(list(held.values()), axis=0))
+        rest = validation.rest if validation else events
+        questions = questions_of(events, rest, held, random) if validation else {}
+        trained = {}
+        for name, model in self._first_models(events).items():
+            started = time.perf_counter()
+            trained[name] = part_models.train(name, model, events, validation, run.in_brief())
+            run.say(f"Fusion: trained {name} in {time.perf_counter() - started:.1f} s")
+
+        settled = self.but(parts={name: part.model.get_params() for name, part in trained.items()})
+        repeating = any(question.repeating for question in questions.values())
+        facts = {"repeats": np.ones(1, np.float32)} if repeating else {}
+        early = facts | signals_of(rest)
+        for name, part in trained.items():
+            early |= prefixed(name, part.weights)
+        evidence, owners = settled._evidence(early, self.known_of(rest))
+        searches = {
+            name: HeadSearch.over(evidence, owners, name, question, new_key(random), run)
+            for name, question in questions.items()
+        }
+        kept, figure, report = list(trained), None, []
+        if searches:
+            needed = kept if self.parts else ["itemknn"] * bool(evidence.shortlister)
+            figure, report = choose_parts(searches.values(), kept, needed)
+            kept = [row["part"] for row in report if row["kept"]]
+            run.say(f"Fusion: NDCG@10 on the held-out rows is {figure:.4f}")
+            run.say(table(list(report[0]), [list(row.values()) for row in report]))
+        else:
+            run.say("Fusion: too few users to learn from, so the parts count equally")
+            facts |= prefixed("next", plain_blend(owners != "", random))
+        for name, search in searches.items():
+            facts |= prefixed(name, search.fit(kept))
+        if len(searches) > 1:
+            returned = np.bincount(events.users[held["period"]], minlength=events.n_users) > 0
+            known = rest.seen.lengths > 0
+            facts["returning"] = fit_logistic(early["user_signals"][:, known], returned[known])
+
+        run.say("Fusion: bringing the parts up to date with the held-out rows")
+        weights = facts | signals_of(events)
+        for name in kept:
+            weights |= prefixed(name, trained[name].finish())
+        chosen = {
+            "parts": {name: trained[name].model.get_params() for name in kept},
+            "validation": figure,
+            "contributions": report,
+        }
+        return Learned(weights, [row for part in trained.values() for row in part.history], chosen)
+
+    def _first_models(self, events: Interactions) -> dict[str, Model]:
+        usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "history"]
+        given = self.parts if isinstance(self.parts, dict) else {}
+        shortlisted = self._is_shortlisted(events.n_items)
+        return self._models(
+            {
+                name: part_models.default_settings(name, shortlisted) | given.get(name, {})
+                for name in self.parts or usual
+            }
+        )
+
+    def _models(self, parts: Sequence[str] | dict[str, dict[str, Any]]) -> dict[str, Model]:
+        settings = parts if isinstance(parts, dict) else {name: {} for name in parts}
+        return {
+            name: part_models.KINDS[name](**{"random_state": self.random_state} | own)
+            for name, own in settings.items()
+        }
+
+    def _is_shortlisted(self, n_items: int) -> bool:
+        return self.shortlist is not None and n_items > _CATALOGUE_A_SHORTLIST * self.shortlist
+
+    def _evidence(self, weights: Weights, known: Known) -> tuple[Evidence, Array]:
+        """What the head is told, and which part each feature comes from."""
+        timeline, histories = known.timeline, [Sparse.of_ones(known.seen)]
+        for decay in _RECENT_DECAYS if known.times else ():
+            histories.append(Sparse(timeline.lists, timeline.recency(decay)).above(_NEGLIGIBLE))
+        scorers = {
+            name: part_models.scorers_of(name, model, under(name, weights), known, histories)
+            for name, model in self._models(self.parts or ()).items()
+        }
+        shortlister = None
+        if "itemknn" in scorers and self.shortlist and self._is_shortlisted(known.n_items):
+            # With times, what is recent counts for more, and the old is not forgotten.
+            voters = Sparse(timeline.lists, timeline.recency(_RECENT_DECAYS[-1]) + np.float32(0.1))
+            similar = file_format.unpack_sparse("itemknn.similar", weights)
+            popular = np.argsort(-popularity(known.seen, known.n_items), kind="stable")
+            shortlister = Shortlister(voters, similar, known.seen, popular, self.shortlist)
+        evidence = Evidence(
+            scores=[scorer for several in scorers.values() for scorer in several],
+            pair_signals=repeat_scorers(timeline, known.n_items) if "repeats" in weights else [],
+            item_signals=weights["item_signals"],
+            user_signals=weights["user_signals"],
+            shortlister=shortlister,
+        )
+        owners = [name for name, several in scorers.items() for _ in several]
+        return evidence, np.array(owners + [""] * (evidence.width - len(owners)))
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        shares = {name: np.ones(known.n_users, np.float32) for name in _heads_in(weights)}
+        if len(shares) > 1:
+            chances = logistic(weights["returning"], weights["user_signals"])
+            shares["period"] *= _PERIOD_ODDS * chances / chances.mean()
+        experts = [
+            Expert.of(under(name, weights), share, name == "period" or "repeats" not in weights)
+            for name, share in shares.items()
+        ]
+        return FusionScorer(self._evidence(weights, known)[0], experts, known.seen)
+
+    def check_weights(self, weights: Weights, known: Known) -> None:
+        require(self.parts and _heads_in(weights), "the list of parts and heads")
+        for name, model in self._models(self.parts or ()).items():
+            model.check_weights(under(name, weights), known)
+        users, items = len(weights["user_signals"]), len(weights["item_signals"])
+        shapes = {"user_signals": (users, known.n_users), "item_signals": (items, known.n_items)}
+        shapes |= {"returning": (users + 1,)} if len(_heads_in(weights)) > 1 else {}
+        shapes |= {"repeats": (1,)} if "repeats" in weights else {}
+        require_floats(weights, shapes.items())
+        fresh = plain_blend(self._evidence(weights, known)[1] != "", np.random.default_rng(0))
+        for name in _heads_in(weights):
+            require_floats(under(name, weights), ((key, one.shape) for key, one in fresh.items()))
+
+
+def _heads_in(weights: Weights) -> list[str]:
+    return [name for name in ("next", "period") if under(name, weights)]

@@ -1,0 +1,105 @@
+"""The models that Fusion is made of: how each is set, trained, brought up to date and asked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Lists, Weights
+from neuralcf.data.ids import IdMap
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.sequences import shuffled
+from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.scorer import Scorer
+from neuralcf.models.base import Model
+from neuralcf.models.ease import EASE
+from neuralcf.models.history import History
+from neuralcf.models.ials import IALS
+from neuralcf.models.item_knn import ItemKNN
+from neuralcf.models.iterative import IterativeModel
+from neuralcf.models.learned import Known
+from neuralcf.models.neighbours import NeighbourModel
+from neuralcf.models.neumf import NeuMF
+from neuralcf.training.run import Record, Run
+from neuralcf.training.validation import Validation
+
+KINDS: dict[str, type[Model]] = {
+    "ease": EASE,
+    "itemknn": ItemKNN,
+    "nearby": EASE,
+    "ials": IALS,
+    "history": History,
+    "neumf": NeuMF,
+}
+_DENSE_ITEMS = 6_000
+_STRETCH = 20
+_CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
+
+
+def default_settings(name: str, shortlisted: bool) -> dict[str, Any]:
+    """Where a part differs from the model on its own."""
+    if KINDS[name] is EASE:
+        return {"max_items": _DENSE_ITEMS}
+    if name == "itemknn" and shortlisted:
+        return {"weighting": "walk", "neighbours": 300}
+    return {"epochs": {"ials": 6, "history": 20}[name]} if name in ("ials", "history") else {}
+
+
+def scorers_of(
+    name: str, model: Model, weights: Weights, known: Known, histories: list[Sparse]
+) -> list[Scorer]:
+    """`histories` are the whole ones and then, with times, the recent ones."""
+    if not isinstance(model, NeighbourModel):
+        return [model.make_scorer(weights, known)]
+    recent_only = name == "nearby" and len(histories) > 1
+    return [model.scorer_over(rows, weights) for rows in histories[recent_only:]]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A part that has learned from all but the held-out rows."""
+
+    model: Model
+    weights: Weights
+    history: list[Record]
+    finish: Callable[[], Weights]
+    """Learns the held-out rows too."""
+
+
+def train(
+    name: str, model: Model, events: Interactions, validation: Validation | None, run: Run
+) -> Trained:
+    if name != "nearby":
+        model = model.but(**model.settle(events, validation, run))
+    if isinstance(model, IterativeModel):
+        rest = validation.rest if validation and model.patience is None else events
+        loop = model.train(rest, validation, run)
+
+        def close() -> Weights:
+            if validation:
+                loop.close(events, afresh=len(events) < _CHEAP_ROWS)
+            return loop.weights
+
+        return Trained(model, loop.weights, loop.history, close)
+
+    if name == "nearby":
+        model = model.but(**model.settle(events, None, run))
+
+    def learn(rows: Interactions) -> Weights:
+        rows = _stretches(rows, model.generator(name)) if name == "nearby" else rows
+        return model.learn(rows, run).weights
+
+    weights = learn(validation.rest if validation else events)
+    return Trained(model, weights, [], lambda: learn(events) if validation else weights)
+
+
+def _stretches(events: Interactions, random: np.random.Generator) -> Interactions:
+    """Overlapping runs of each user's rows, as if each run were a user: what goes together in time."""
+    lists = shuffled(events.timeline, random)
+    place = np.arange(len(lists.codes)) - np.repeat(lists.starts[:-1], lists.lengths)
+    begins = [(place == 0) | (place % _STRETCH == shift) for shift in (0, _STRETCH // 2)]
+    runs = np.cumsum(np.concatenate(begins)) - 1
+    keys = runs * events.n_items + np.tile(lists.codes, 2)
+    seen = Lists.of_keys(keys, runs[-1] + 1, events.n_items)
+    return Interactions(seen.owners, seen.codes, IdMap(np.arange(seen.size)), events.item_ids)

@@ -1,0 +1,87 @@
+"""NCF with a neighbour-based input: a user is represented by the history itself."""
+
+import math
+from functools import partial
+from typing import Any
+
+from neuralcf.arrays import Weights
+from neuralcf.checks import refuse
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.history import HistoryScorer
+from neuralcf.engines.cpu.history_trainer import HistoryTrainer, examples_of
+from neuralcf.engines.history import HistoryNetwork
+from neuralcf.engines.scorer import Scorer
+from neuralcf.memory_limit import require_memory
+from neuralcf.models.file_format import require_floats
+from neuralcf.models.iterative import IterativeModel
+from neuralcf.models.learned import Known
+from neuralcf.training.loop import Epoch, Training
+from neuralcf.training.run import Run
+from neuralcf.training.validation import Validation
+
+_BYTES_A_WEIGHT = 28
+_LANE_EXAMPLES = 64
+
+
+class History(IterativeModel):
+    """Predicts the next item from running sums of the embeddings of those before it.
+
+    Without times, a random part of each history predicts the rest of it.
+    """
+
+    uses_time = True
+
+    factors: int = 64
+    negatives: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.008
+    dropout: float = 0.2
+    averaging: float = 0.6
+    epochs: int = 30
+    patience: int | None = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.factors % 16:
+            refuse("factors", self.factors, "a multiple of 16 for History")
+
+    def settle(
+        self, events: Interactions, validation: Validation | None, run: Run
+    ) -> dict[str, Any]:
+        """Without times an example is a whole user, so there are fewer, each worth more."""
+        negatives, batch_size, steps = (256, 2048, 24) if events.has_order else (1024, 256, 8)
+        examples = int(examples_of(events.timeline, events.has_order).sum())
+        return {
+            "negatives": self.negatives or negatives,
+            "batch_size": self.batch_size or min(batch_size, 4 + examples // steps),
+        }
+
+    def start(self, events: Interactions, run: Run) -> Training:
+        assert self.negatives and self.batch_size, "`settle` fills these in"
+        network, random = HistoryNetwork(self.factors, events.has_order), self.generator("History")
+        count = sum(map(math.prod, network.shapes(events.n_items).values()))
+        require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
+        trainer = HistoryTrainer(
+            network,
+            events.n_items,
+            negatives=self.negatives,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            dropout=self.dropout,
+            lanes=max(1, min(run.threads, self.batch_size // _LANE_EXAMPLES)),
+        )
+        trainer.load(network.initial_weights(events.n_items, random))
+
+        def epoch_on(rows: Interactions) -> Epoch:
+            return partial(trainer.epoch, rows.timeline, random)
+
+        return Training(trainer, epoch_on, averaging=self.averaging)
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        return HistoryScorer(self._network(known), weights, known.timeline)
+
+    def check_weights(self, weights: Weights, known: Known) -> None:
+        require_floats(weights, self._network(known).shapes(known.n_items).items())
+
+    def _network(self, known: Known) -> HistoryNetwork:
+        return HistoryNetwork(self.factors, ordered=known.times is not None)
