@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from neuralcf.engines.cpu.threads import usable_cores
@@ -57,7 +58,7 @@ def epoch_seconds(model, events, epochs=5, **how):
     model.but(epochs=epochs + 1, patience=None).fit(
         events, progress=False, on_epoch=lambda *_: ends.append(time.perf_counter()), **how
     )
-    return statistics.median(later - sooner for sooner, later in zip(ends, ends[1:], strict=False))
+    return statistics.median(later - sooner for sooner, later in pairwise(ends))
 
 
 class Report:

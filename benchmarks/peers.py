@@ -40,7 +40,7 @@ def use_fastest_threads(trial):
 
 
 def recbole_epoch(path):
-    """Seconds for an epoch of RecBole's NeuMF at the paper's size, with no dropout or evaluation."""
+    """Seconds for an epoch of RecBole's NeuMF at the paper's size, without dropout."""
     for old, new in {"float": float, "float_": float, "complex_": complex, "unicode_": str}.items():
         setattr(np, old, new)  # RecBole still uses these.
     from recbole.config import Config

@@ -34,6 +34,34 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
         np.testing.assert_allclose(scores[:, item], ridge.predict(others), atol=1e-4)
 
 
+def test_ease_with_dropout_and_damped_users():
+    marks = matrix()
+    model = ncf.EASE(l2=2, dropout=0.2, user_damping=0.5).fit(rows_of(marks))
+    weights = (marks.sum(1) / marks.sum(1).mean()) ** -0.5
+    others = marks[:, 1:] / np.sqrt(2 + 0.25 * (weights @ marks[:, 1:]))
+    ridge = Ridge(alpha=1, fit_intercept=False).fit(others, marks[:, 0], weights)
+    np.testing.assert_allclose(scores_of(model, marks)[:, 0], ridge.predict(others), atol=1e-4)
+
+
+def test_ease_on_the_most_popular_items():
+    marks = matrix()
+    top = np.sort(np.argsort(-marks.sum(0), kind="stable")[:9])
+    expected = np.zeros_like(marks)
+    inverse = np.linalg.inv(marks[:, top].T @ marks[:, top] + 3 * np.eye(9))
+    expected[:, top] = marks[:, top] @ (np.eye(9) - inverse / inverse.diagonal())
+    model = ncf.EASE(l2=3, max_items=9).fit(rows_of(marks))
+    np.testing.assert_allclose(scores_of(model, marks), expected, atol=1e-4)
+
+
+def test_the_walk_damps_busy_users_and_popular_items():
+    marks = matrix()
+    counts = marks.sum(0)
+    votes = marks.T / marks.sum(1) ** 0.8 @ marks / np.outer(counts**0.6, counts**0.3)
+    np.fill_diagonal(votes, 0)
+    model = ncf.ItemKNN(weighting="walk").fit(rows_of(marks))
+    np.testing.assert_allclose(scores_of(model, marks), marks @ votes, atol=1e-5)
+
+
 def test_ease_refuses_a_large_catalogue_and_names_another_model():
     with pytest.raises(ncf.SettingError, match="ItemKNN"):
         ncf.EASE().fit(pd.DataFrame({"user": 1, "item": range(30_001)}))
@@ -53,10 +81,13 @@ def test_item_knn_sums_cosines(density):
 
 
 def test_item_knn_by_hand():
-    """Items 0 and 1 share two users, 2 / (sqrt(3 * 2) + 1); 0 and 2 one, 1 / (sqrt(3) + 1)."""
+    """Items 0 and 1 share two users, 2 / (sqrt(3 * 2) + 1); 0 and 2 one, 1 / (sqrt(3) + 1).
+
+    Each item's one neighbour is 0, but 0's is 1, so a user with 0 and 2 gives item 0 nothing.
+    """
     marks = np.array([[1, 1, 0], [1, 1, 0], [1, 0, 1]])
     model = ncf.ItemKNN(neighbours=1, shrink=1, weighting="none").fit(rows_of(marks))
-    assert scores_of(model, marks)[0] == pytest.approx([0.579796, 0.579796, 0.366025], abs=1e-6)
+    assert scores_of(model, marks)[2] == pytest.approx([0, 0.579796, 0.366025], abs=1e-6)
 
 
 @pytest.mark.parametrize("exponent", [0, 0.5])

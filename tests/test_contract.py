@@ -36,6 +36,11 @@ def test_finds_the_planted_answer(model):
     assert share < 0.3 if isinstance(model, ncf.Popularity) else share > 0.9
 
 
+def test_a_dozen_users_are_not_learned_by_heart(model):
+    share = share_in_own_club(model.but().fit(planted(users=12, clubs=2)).recommend(k=3), clubs=2)
+    assert share > 0.6 or isinstance(model, ncf.Popularity)
+
+
 def test_lists_are_ranked_unseen_and_in_the_order_asked(model):
     lists = model.recommend(["user-9", "user-2", "user-9"], k=5)
     assert list(lists.columns) == ["user_id", "item_id", "score", "rank"]

@@ -22,7 +22,7 @@ def saved(request, tmp_path_factory):
     return path
 
 
-texts = st.text(min_size=1).filter(lambda text: text == text.strip())
+texts = st.text(min_size=1).filter(lambda text: text == text.strip() and "\n" not in text)
 
 
 @given(

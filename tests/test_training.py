@@ -17,7 +17,22 @@ def same_weights(first, second):
     return all(np.array_equal(array, second.weights_[n]) for n, array in first.weights_.items())
 
 
-def test_stops_after_patience_and_names_the_best_epoch():
+def test_a_small_log_is_trained_again_on_all_rows_for_the_best_number_of_epochs():
+    model = ncf.GMF().fit(ROWS)
+    assert same_weights(model, ncf.GMF(epochs=model.chosen_["best_epoch"], patience=None).fit(ROWS))
+
+
+def test_averaging_by_hand():
+    """The second epoch keeps 1/4 of the average, the third 2/5, and the fourth what was asked."""
+    plain, model = [], ncf.GMF(epochs=4, patience=None, averaging=0)
+    model.fit(ROWS, on_epoch=lambda _, now: plain.append(now.weights_["user_factors"]))
+    expected = 0.45 * (0.4 * (0.25 * plain[0] + 0.75 * plain[1]) + 0.6 * plain[2]) + 0.55 * plain[3]
+    averaged = model.but(averaging=0.45).fit(ROWS).weights_["user_factors"]
+    np.testing.assert_allclose(averaged, expected, atol=1e-6)
+
+
+def test_stops_after_patience_and_names_the_best_epoch(monkeypatch):
+    monkeypatch.setattr("neuralcf.models.network._WARM_UP_STEPS", 1)
     model = ncf.GMF(learning_rate=0.05, patience=2).fit(ROWS)
     figures = [record["validation"] for record in model.history_]
     assert model.chosen_["best_epoch"] == np.argmax(figures) + 1 == len(figures) - 2
@@ -26,6 +41,7 @@ def test_stops_after_patience_and_names_the_best_epoch():
 def test_goes_on_from_the_best_epoch_and_not_the_last(monkeypatch):
     snapshots = []
     monkeypatch.setattr("neuralcf.training.loop._CLOSING_SHARE", 0)
+    monkeypatch.setattr("neuralcf.training.validation._LARGE_SHARE", 1)
     model = ncf.GMF(learning_rate=0.05).fit(ROWS, on_epoch=lambda _, now: snapshots.append(now))
     assert same_weights(model, snapshots[model.chosen_["best_epoch"] - 1])
     assert not same_weights(model, snapshots[-1])

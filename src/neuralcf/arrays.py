@@ -42,7 +42,8 @@ class Lists(NamedTuple):
     def of_keys(cls, keys: Array, size: int, limit: int) -> "Lists":
         """The reverse of `keys`: sorted lists without repeats, from keys in any order."""
         keys = np.sort(keys)
-        return cls.grouped(*np.divmod(keys[np.diff(keys, prepend=-1) != 0], limit), size)
+        owners, codes = np.divmod(keys[np.diff(keys, prepend=-1) != 0], limit)
+        return cls.grouped(owners, codes, size)
 
     def keys(self, limit: int) -> Offsets:
         """One number for each (list, code), where every code is below `limit`."""
@@ -77,7 +78,7 @@ class Lists(NamedTuple):
         first = self.starts[which]
         lengths = self.starts[which + 1] - first
         shifts = np.repeat(first - (np.cumsum(lengths) - lengths), lengths)
-        return np.arange(len(shifts), dtype=np.int64) + shifts
+        return np.asarray(np.arange(len(shifts), dtype=np.int64) + shifts)
 
     def take(self, which: Array) -> "Lists":
         lengths = self.starts[which + 1] - self.starts[which]
@@ -86,3 +87,8 @@ class Lists(NamedTuple):
     def where(self, keep: Array) -> "Lists":
         """The same lists with only the codes that `keep` marks."""
         return Lists.grouped(self.owners[keep], self.codes[keep], self.size)
+
+
+def popularity(seen: Lists, n_items: int) -> Floats:
+    """How many users have each item."""
+    return np.bincount(seen.codes, minlength=n_items).astype(np.float32)

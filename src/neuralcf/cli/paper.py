@@ -71,7 +71,9 @@ class _Script:
         from neuralcf.paper.authors import BestOnTest, Dataset
 
         dataset = Dataset.open(self.path, self.dataset)
-        how = {"start_from": [_open_part(part, dataset) for part in parts]} if parts else {}
+        how: dict[str, Any] = (
+            {"start_from": [_open_part(part, dataset) for part in parts]} if parts else {}
+        )
         name = f"{Path(self.dataset).name}_{type(model).__name__}_{label}_{int(time.time())}.ncf"
         saved = Path("Pretrain", name)
         if self.out:

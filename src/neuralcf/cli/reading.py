@@ -1,12 +1,11 @@
 """The options of every command that reads interactions, declared once."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
+from neuralcf.cli.options import with_options
 from neuralcf.errors import SettingError
 
 
@@ -100,19 +99,6 @@ def _kind_and_weight(text: str) -> tuple[str, float]:
         ) from None
 
 
-def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the reading options to a command, which gets them as one keyword, `reading`."""
-    # Prefixed, so that none collides with a parameter of the command, such as `user`.
-    added = {f"reading_{key}": one for key, one in inspect.signature(_reading).parameters.items()}
-    own = inspect.signature(command, eval_str=True).parameters
-    parameters = [one for key, one in own.items() if key != "reading"]
-    parameters += [one.replace(name=key, kind=one.KEYWORD_ONLY) for key, one in added.items()]
-
-    @functools.wraps(command)
-    def run(*arguments: Any, **keywords: Any) -> None:
-        given = {one.name: keywords.pop(key, one.default) for key, one in added.items()}
-        command(*arguments, **keywords, reading=_reading(**given))
-
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
-    return run
+with_reading_options = with_options(
+    "reading", [*inspect.signature(_reading).parameters.values()], _reading
+)

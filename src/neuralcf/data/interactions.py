@@ -77,12 +77,12 @@ class Interactions:
     @cached_property
     def starts_pair(self) -> Array:
         """Marks the first row of each distinct (user, item) pair."""
-        return np.diff(self._pair_keys(), prepend=-1) != 0
+        return np.asarray(np.diff(self._pair_keys(), prepend=-1) != 0)
 
     @property
     def pairs(self) -> Array:
         """The place of each row's pair in `seen`."""
-        return np.cumsum(self.starts_pair) - 1
+        return np.asarray(np.cumsum(self.starts_pair) - 1)
 
     @cached_property
     def moments(self) -> Codes:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 # Within a hobby, products are listed in the order in which people tend to buy them.
 _HOBBIES = {
-    "Coffee": "mug, beans, grinder, filter papers, dripper, kettle, scale, milk jug, tamper, roaster",
+    "Coffee": "mug, beans, grinder, papers, dripper, kettle, scale, milk jug, tamper, roaster",
     "Camping": "torch, flask, mat, sleeping bag, tent, stove, cook set, tarp, hammock, hatchet",
     "Baking": "whisk, bowl, tray, rolling pin, loaf tin, sieve, rack, piping bag, stone, mixer",
     "Running": "socks, shorts, shoes, cap, bottle, jacket, belt, head lamp, watch, foam roller",

@@ -9,6 +9,8 @@ class Scorer(ABC):
     """Higher is better. Calls run on the caller's thread, and several may run at once."""
 
     n_items: int
+    is_linear = True
+    """No hidden layer runs for each pair, so scoring the whole catalogue is cheap."""
 
     @abstractmethod
     def all(self, users: Codes) -> Floats:

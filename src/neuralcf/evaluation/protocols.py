@@ -146,7 +146,7 @@ class Exam:
 
 
 def _listed(known: Known, users: Codes, path: FilePath) -> Lists:
-    """The file's negatives for each of `users`. One that the model does not know is never ranked."""
+    """The file's negatives for each of `users`. Those unknown to the model are left out."""
     lines = read_negatives(path)
     row_of = np.full(known.n_users + 1, -1)  # The last place serves unknown users, coded -1.
     row_of[users] = np.arange(len(users))

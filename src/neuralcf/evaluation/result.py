@@ -23,7 +23,7 @@ class Evaluation(Mapping[str, float]):
     user_ids: Array
     values_by_user: dict[str, Array]
     counts: dict[str, int]
-    """`users` and `pairs` tested, `unknown_users`, pairs with `unknown_items`, `repeats` left out."""
+    """`users`, `pairs`, `unknown_users`, pairs with `unknown_items`, and `repeats` left out."""
 
     def __getitem__(self, name: str) -> float:
         """Letter case does not matter, and with a single k neither does the `@k`."""

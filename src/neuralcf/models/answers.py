@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.arrays import Array, Codes, Floats, Lists, popularity
 from neuralcf.data.ids import as_id_array, spell
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.cpu.top_k import top_k
@@ -25,11 +25,6 @@ def known_users(known: Known, users: Any, advice: str = "") -> Codes:
         more = f" and {len(missing) - _NAMED_AT_MOST:,} more" * (len(missing) > _NAMED_AT_MOST)
         raise UnknownIdError(f"the model was not trained on user {names}{more}{advice}")
     return codes
-
-
-def popularity(seen: Lists, n_items: int) -> Floats:
-    """How many users have each item."""
-    return np.bincount(seen.codes, minlength=n_items).astype(np.float32)
 
 
 def recommendations(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Lists, Weights
+from neuralcf.arrays import Lists, Weights, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.neighbours import (
     DenseNeighbourScorer,
@@ -19,7 +19,6 @@ from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError, TrainingError
 from neuralcf.memory_limit import require_memory
 from neuralcf.models import file_format
-from neuralcf.models.answers import popularity
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.training.run import Run
@@ -34,11 +33,15 @@ _KEPT_A_ROW = 500
 class EASE(NeighbourModel):
     """A dense item-to-item model with a closed form. `l2` is chosen on validation unless given.
 
+    `dropout` adds the penalty that dropping that share of each history amounts to (Steck 2020).
+    `user_damping` weighs each user by the length of the history to the minus that power.
     A catalogue larger than `max_items` is solved for its most popular items only, and of their
     weights only the strongest are kept. Other items score 0.
     """
 
     l2: float | None = None
+    dropout: float = 0.0
+    user_damping: float = 0.0
     max_items: int | None = None
 
     def learn(self, events: Interactions, run: Run) -> Learned:
@@ -56,7 +59,7 @@ class EASE(NeighbourModel):
     def settle(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        guess = math.ceil(math.sqrt(len(events.seen.codes)) / 2)
+        guess = math.ceil(math.sqrt(len(events.seen.codes)) / (4 if self.dropout else 2))
         if self.l2 is not None or validation is None:
             return {"l2": guess if self.l2 is None else self.l2}
 
@@ -73,11 +76,15 @@ class EASE(NeighbourModel):
     def _solve(self, events: Interactions, l2: float, run: Run) -> Weights:
         seen, n_items = events.seen, events.n_items
         items = np.sort(np.argsort(-popularity(seen, n_items), kind="stable")[: self.max_items])
+        by_user = (np.maximum(seen.lengths, 1) / seen.lengths.mean()) ** (-self.user_damping / 2)
         if not self._is_dense(n_items):
             seen = seen.where(np.isin(seen.codes, items))
             seen = Lists(seen.starts, np.searchsorted(items, seen.codes).astype(np.int32))
+        rows = Sparse(seen, np.repeat(by_user.astype(np.float32), seen.lengths))
+        gram = gram_matrix(rows, len(items), run.threads)
+        penalties = l2 + self.dropout / (1 - self.dropout) * gram.diagonal()
         try:
-            weights = ease_weights(gram_matrix(seen, len(items), run.threads), l2, run.threads)
+            weights = ease_weights(gram, penalties, run.threads)
         except np.linalg.LinAlgError:
             raise TrainingError(f"EASE has no stable solution at l2={l2:g}: raise l2") from None
         if self._is_dense(n_items):

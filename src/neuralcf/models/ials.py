@@ -1,12 +1,12 @@
 """Matrix factorisation by alternating least squares (Hu, Koren and Volinsky 2008)."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Weights
+from neuralcf.arrays import Weights, popularity
 from neuralcf.checks import optional, positive
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.als import ALSTrainer
@@ -14,7 +14,6 @@ from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.answers import popularity
 from neuralcf.models.file_format import require_floats
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
@@ -25,12 +24,14 @@ from neuralcf.training.validation import Validation
 
 _BYTES_A_WEIGHT = 16
 _HIGHEST_GUESS, _TRIAL_SWEEPS = 0.03, 3
+_EXPONENTS = (0.0, 0.3)
 
 
 class IALS(IterativeModel):
     """Scores `user . item`, fitted to all pairs, with Rendle et al.'s (2021) L2 by frequency.
 
     `popularity_exponent` above 0 shares out the unobserved weight by popularity, as in eALS.
+    Where it or `l2` is None, it is chosen on validation.
     """
 
     uses_weights = True
@@ -38,7 +39,7 @@ class IALS(IterativeModel):
     factors: int = 128
     l2: float | None = None
     unobserved_weight: float | None = None
-    popularity_exponent: float = 0.0
+    popularity_exponent: float | None = 0.0
     epochs: int = 12
     patience: int | None = 2
 
@@ -53,17 +54,22 @@ class IALS(IterativeModel):
         unobserved = self.unobserved_weight or float(f"{math.sqrt(density):.2g}")
         # The best L2 of a row with few pairs is near 4 on logs of many shapes.
         l2 = self.l2 or float(f"{min(4 / (unobserved * events.n_items), _HIGHEST_GUESS):.2g}")
-        if self.l2 is None and validation:
+        exponent = self.popularity_exponent or 0.0
+        if validation:
+            trial = self.but(unobserved_weight=unobserved, epochs=_TRIAL_SWEEPS)
 
-            def figure_at(l2: float) -> float:
-                trial = self.but(l2=l2, unobserved_weight=unobserved, epochs=_TRIAL_SWEEPS)
-                loop = trial.train(validation.rest, None, Run(run.threads))
-                figure = self.validate(loop.weights, validation, run)
-                run.say(f"IALS: l2 {l2:g}  validation {figure:.4f}")
+            @cache
+            def figure_at(exponent: float, l2: float) -> float:
+                model = trial.but(popularity_exponent=exponent, l2=l2)
+                weights = model.train(validation.rest, None, Run(run.threads)).weights
+                figure = self.validate(weights, validation, run)
+                run.say(f"IALS: l2 {l2:g}, popularity_exponent {exponent}  validation {figure:.4f}")
                 return figure
 
-            l2 = climb(figure_at, l2, 1.6)
-        return {"l2": l2, "unobserved_weight": unobserved}
+            if self.popularity_exponent is None:
+                exponent = max(_EXPONENTS, key=lambda exponent: figure_at(exponent, l2))
+            l2 = self.l2 or climb(partial(figure_at, exponent), l2, 1.6)
+        return {"l2": l2, "unobserved_weight": unobserved, "popularity_exponent": exponent}
 
     def start(self, events: Interactions, run: Run) -> Training:
         sizes = events.n_users, events.n_items
@@ -80,7 +86,9 @@ class IALS(IterativeModel):
         )
 
         def epoch_on(rows: Interactions) -> Epoch:
-            shares = np.maximum(popularity(rows.seen, rows.n_items), 1) ** self.popularity_exponent
+            shares = np.maximum(popularity(rows.seen, rows.n_items), 1) ** (
+                self.popularity_exponent or 0
+            )
             unseen = np.asarray(unobserved * shares / shares.mean(), np.float32)
             sides = trainer.sides(Sparse(rows.seen, rows.seen_weights), unseen, l2)
             return partial(trainer.epoch, *sides)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from neuralcf.arrays import Weights
+from neuralcf.arrays import Weights, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.neighbours import SparseNeighbourScorer, nearest
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
 from neuralcf.models import file_format
-from neuralcf.models.answers import popularity
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.training.run import Run

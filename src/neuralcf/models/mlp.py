@@ -36,7 +36,7 @@ class TowerModel(NetworkModel):
 
 
 class MLP(TowerModel):
-    """Scores `h . tower([user ; item])`. `layers[0]` is the width of the two embeddings together."""
+    """Scores `h . tower([user ; item])`. `layers[0]` is the width of both embeddings."""
 
     @property
     def network(self) -> Network:

@@ -23,7 +23,8 @@ from neuralcf.training.validation import Validation
 # A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
 _BYTES_A_WEIGHT = 24
 _RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.1}
-_AMPLE_STEPS, _MOST_BOOST = 2000, 20
+_FEW_STEPS, _MOST_BOOST = 400, 20
+_WARM_UP_STEPS = 2000
 
 
 class NetworkModel(IterativeModel):
@@ -71,7 +72,7 @@ class NetworkModel(IterativeModel):
     ) -> dict[str, Any]:
         """A small log has few steps in an epoch, so each is made larger."""
         optimizer = self.optimizer or "adam"
-        boost = min(max(1, math.sqrt(_AMPLE_STEPS / self._steps(events))), _MOST_BOOST)
+        boost = min(max(1, math.sqrt(_FEW_STEPS / self._steps(events))), _MOST_BOOST)
         rate = self._sgd_rate() if optimizer == "sgd" else _RATES[optimizer] * boost
         return {"optimizer": optimizer, "learning_rate": self.learning_rate or float(f"{rate:.2g}")}
 
@@ -95,7 +96,7 @@ class NetworkModel(IterativeModel):
             return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
 
         # At first a network learns only popularity, and its validation figure stands still.
-        warm_up = round(_AMPLE_STEPS / self._steps(events))
+        warm_up = round(_WARM_UP_STEPS / self._steps(events))
         return Training(trainer, epoch_on, warm_up, self.averaging)
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:

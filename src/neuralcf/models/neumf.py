@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class NeuMF(TowerModel):
             for part in self._parts()
         ]
         tuned = self._tune([loop.weights for loop in loops], events, validation, run)
-        history = [record for stage in (*loops, tuned) for record in stage.history]
+        history = [record for loop in loops for record in loop.history] + tuned.history
         if validation:
             # SGD's small steps would learn little from the held-out rows, so the parts learn them.
             for loop in loops:
@@ -85,7 +86,7 @@ class NeuMF(TowerModel):
         return replace(again._tune(weights, events, None, run.unwatched()), history=tuned.history)
 
     def _parts(self) -> tuple[GMF, MLP]:
-        settings = self.get_params() | {"optimizer": None, "learning_rate": None}
+        settings: dict[str, Any] = self.get_params() | {"optimizer": None, "learning_rate": None}
         gmf, mlp = ({name: settings[name] for name in kind.setting_names()} for kind in (GMF, MLP))
         return GMF(**gmf), MLP(**mlp)
 
@@ -103,7 +104,7 @@ class NeuMF(TowerModel):
 
         def start() -> Training:
             training = model.start(events, run)
-            training.trainer.load(fuse(*parts, alpha=self.alpha))
+            training.trainer.load(fuse(parts[0], parts[1], self.alpha))
             return training._replace(warm_up=0)
 
         loop = model.train(events, validation, run, start)

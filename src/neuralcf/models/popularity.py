@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from neuralcf.arrays import Weights
+from neuralcf.arrays import Weights, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.scorer import Scorer
-from neuralcf.models.answers import popularity
 from neuralcf.models.base import Model
 from neuralcf.models.file_format import require_floats
 from neuralcf.models.learned import Known, Learned

@@ -37,7 +37,7 @@ def _parts(name: str, value: Any) -> Any:
     return value
 
 
-PARTS = ("ease", "itemknn", "nearby", "ials", "history", "neumf")
+PARTS = ("ease", "itemknn", "nearby", "ials", "mf", "history", "neumf")
 _under_one = real("from 0 to under 1", lambda value: 0 <= value < 1)
 
 SETTINGS = {
@@ -71,6 +71,7 @@ SETTINGS = {
     "popularity_exponent": Setting(
         fraction, "Above 0, iALS weighs unseen pairs by the item's popularity, as eALS does."
     ),
+    "user_damping": Setting(fraction, "Above 0, EASE learns less from each row of a busy user."),
     "max_items": Setting(whole(1), "EASE solves for only this many of the most popular items."),
     "parts": Setting(_parts, f"What Fusion is made of, some of: {', '.join(PARTS)}."),
     "horizon": _choice(("both", "next", "period"), "What Fusion aims at, where there are times"),

@@ -72,7 +72,7 @@ class Dataset:
 
 @dataclass
 class BestOnTest:
-    """Pass as `on_epoch` to follow the authors' protocol, which picks the best epoch on the test."""
+    """Pass as `on_epoch` for the authors' protocol, which picks the best epoch on the test."""
 
     dataset: Dataset
     threads: int | None = None

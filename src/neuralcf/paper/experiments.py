@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from neuralcf.files import replacing
 from neuralcf.models.base import Model
 from neuralcf.models.gmf import GMF
@@ -93,7 +95,11 @@ class Experiments:
         }
 
     def _all_models(self, size: int) -> dict[str, Result]:
-        schedule = {"factors": size, "epochs": self.max_epochs, "random_state": self.seed}
+        schedule: dict[str, Any] = {
+            "factors": size,
+            "epochs": self.max_epochs,
+            "random_state": self.seed,
+        }
         return {
             "Popularity": self._run(Popularity()),
             "ItemKNN": self._run(ItemKNN()),
@@ -106,7 +112,13 @@ class Experiments:
 
     def _network(self, kind: type[Model], size: int) -> Model:
         layers = tower(size, max((n for n in (2, 3) if size << n <= _WIDEST_INPUT), default=1))
-        settings = {"factors": size, "layers": layers, "l2": 0.0, "averaging": 0.0, "patience": 4}
+        settings: dict[str, Any] = {
+            "factors": size,
+            "layers": layers,
+            "l2": 0.0,
+            "averaging": 0.0,
+            "patience": 4,
+        }
         settings |= {"epochs": self.max_epochs, "random_state": self.seed}
         return kind(**{name: settings[name] for name in settings if name in kind.setting_names()})
 
@@ -153,4 +165,4 @@ class Experiments:
     def _data_digest(self) -> str:
         train, exam = self.dataset.train, self.dataset.exam
         arrays = *train.seen, train.moments, *exam.targets, *(exam.candidates or ())
-        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+        return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()

@@ -19,7 +19,7 @@ from neuralcf.paper.authors import numbered_as_given
 
 
 def load_keras(path: FilePath, train: Any) -> Model:
-    """A GMF, MLP or NeuMF from an `.h5` file. It has no ids, so it needs the rows it learned from."""
+    """A GMF, MLP or NeuMF from an `.h5` file, which has no ids, and the rows it learned from."""
     if not Path(path).is_file():
         raise ModelFileError(f"there is no file at {path}")
     events = read(train)
@@ -44,7 +44,8 @@ def load_keras(path: FilePath, train: Any) -> Model:
 
 def _translated(layers: dict[str, list[Any]]) -> tuple[Model, Weights]:
     output, bias = layers["prediction"]
-    weights, hidden = {"output_weight": output.ravel(), "output_bias": bias}, []
+    weights = {"output_weight": output.ravel(), "output_bias": bias}
+    hidden: list[int] = []
     while (name := f"layer{len(hidden) + 1}") in layers:
         hidden.append(len(layers[name][1]))
         weights[f"hidden{len(hidden)}_weight"], weights[f"hidden{len(hidden)}_bias"] = layers[name]

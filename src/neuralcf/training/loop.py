@@ -39,7 +39,7 @@ class Training(NamedTuple):
 
 @dataclass
 class Loop:
-    """Drives a trainer, and keeps a record of each epoch in `history` and the result in `weights`."""
+    """Drives a trainer. Each epoch is recorded in `history`, and the result is `weights`."""
 
     start: Callable[[], Training]
     run: Run

@@ -9,15 +9,17 @@ from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.scorer import Scorer
 
-FEWEST_USERS = 20  # With fewer the figure is noise, and every row is needed for learning.
+_FEWEST_USERS = 5
 _MOST_USERS = 10_000
 _RIVALS = 300
+_MOST_PAIRS, _SCORES_A_JOB = 10**8, 2**19
 _LARGE_SHARE = 0.04
 
 
 class Validation:
-    """A held-out item that is new to its user, ranked among a fixed sample of the user's unseen items.
+    """For each user a held-out item that is new to them, ranked among the user's unseen items.
 
+    Where scoring them all would cost as much as training, a fixed sample stands for them.
     The figure is NDCG with no cut-off, which is steadier than NDCG@10.
     """
 
@@ -30,9 +32,9 @@ class Validation:
         rows = rows[self.rest.seen.lengths[events.users[rows]] > 0]
         firsts = np.sort(np.unique(events.users[rows], return_index=True)[1])[:_MOST_USERS]
         self.users = events.users[rows[firsts]]
-        seen = events.seen.take(self.users)
-        rivals = distinct_unseen(seen, _RIVALS, events.n_items, new_key(random))
-        codes = np.insert(rivals.codes, rivals.starts[:-1], events.items[rows[firsts]])
+        self.items, self.seen = events.items[rows[firsts]], events.seen.take(self.users)
+        rivals = distinct_unseen(self.seen, _RIVALS, events.n_items, new_key(random))
+        codes = np.insert(rivals.codes, rivals.starts[:-1], self.items)
         self.candidates = Lists.of_lengths(rivals.lengths + 1, codes)
 
     @classmethod
@@ -42,18 +44,26 @@ class Validation:
         """Hold out each user's newest item, or the marked rows. None if too few users have one."""
         held = some_users(events, newest_pairs(events, random), random) if held is None else held
         validation = cls(events, held, random)
-        return validation if len(validation.users) >= FEWEST_USERS else None
+        return validation if len(validation.users) >= _FEWEST_USERS else None
 
     def ndcg(self, scorer: Scorer, threads: int) -> float:
-        def gains(span: slice) -> Array:
-            lists = self.candidates.take(np.arange(span.start, span.stop))
-            scores, firsts = scorer.listed(self.users[span], lists), lists.starts[:-1]
-            beaten = scores < np.repeat(scores[firsts], lists.lengths)
-            ranks = np.add.reduceat(~beaten, firsts, dtype=np.int32)
-            return np.asarray(1 / np.log2(ranks + 1))
+        def among_all(which: Array) -> Array:
+            scores, seen = scorer.all(self.users[which])[:, : scorer.n_items], self.seen.take(which)
+            own = scores[np.arange(len(which)), self.items[which]]
+            scores[seen.owners, seen.codes] = -np.inf
+            return np.asarray(1 + scorer.n_items - np.count_nonzero(scores < own[:, None], axis=1))
 
-        parts = in_parallel(gains, spans(len(self.users), 500), threads)
-        return float(np.concatenate(parts).mean())
+        def among_sample(which: Array) -> Array:
+            lists = self.candidates.take(which)
+            scores, firsts = scorer.listed(self.users[which], lists), lists.starts[:-1]
+            beaten = scores < np.repeat(scores[firsts], lists.lengths)
+            return np.add.reduceat(~beaten, firsts, dtype=np.int32)
+
+        exact = scorer.is_linear and len(self.users) * scorer.n_items <= _MOST_PAIRS
+        each = _SCORES_A_JOB // (scorer.n_items if exact else _RIVALS)
+        jobs = (np.arange(span.start, span.stop) for span in spans(len(self.users), each))
+        ranks = np.concatenate(in_parallel(among_all if exact else among_sample, jobs, threads))
+        return float(np.mean(1 / np.log2(ranks + 1)))
 
 
 def some_users(events: Interactions, held: Array, random: np.random.Generator) -> Array:

@@ -117,7 +117,7 @@ def _solve_rows(
         for at in range(0, width, WIDTH):
             store(scales + at, unseen * load(gram + at) + l2)
             store(residual + at, 0.0 - load(scales + at) * load(x + at))
-        loss -= dot(residual, x, width)
+        loss -= float(dot(residual, x, width))
         for pair in pairs:
             coming = table + codes[min(pair + _FETCH_AHEAD, len(codes) - 1)] * width
             for at in range(0, width, LINE):
@@ -145,7 +145,7 @@ def _solve_rows(
             length, previous = size / dot(direction, image, width), size
             add_scaled(x, direction, length, width)
             add_scaled(residual, image, -length, width)
-            loss -= length * size
+            loss -= float(length * size)
     return loss
 
 

@@ -22,7 +22,7 @@ class Shortlister(NamedTuple):
     histories: Sparse
     similar: Sparse
     seen: Lists
-    by_popularity: Codes
+    by_popularity: Array
     size: int
 
     def pick(self, users: Codes) -> Lists:
@@ -46,7 +46,7 @@ class Shortlister(NamedTuple):
 
 class Evidence(NamedTuple):
     scores: Sequence[Scorer]
-    """Each is standardised for each user, over the catalogue or the shortlist, and then squashed."""
+    """Each is standardised over a user's pool, and then squashed."""
     pair_signals: Sequence[Scorer]
     item_signals: Floats
     user_signals: Floats
@@ -58,7 +58,7 @@ class Evidence(NamedTuple):
 
     @property
     def width(self) -> int:
-        return sum(map(len, self[:4]))
+        return len([*self.scores, *self.pair_signals, *self.item_signals, *self.user_signals])
 
     @property
     def users_a_job(self) -> int:

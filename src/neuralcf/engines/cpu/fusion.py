@@ -43,7 +43,7 @@ class FusionScorer(Scorer):
 
     def __init__(self, evidence: Evidence, experts: Sequence[Expert], seen: Lists) -> None:
         self.evidence, self.experts, self.seen = evidence, experts, seen
-        self.n_items = evidence.n_items
+        self.n_items, self.is_linear = evidence.n_items, False
 
     def _score(self, users: Codes, sheet: Sheet) -> Floats:
         if len(self.experts) == 1:

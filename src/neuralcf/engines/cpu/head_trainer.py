@@ -14,6 +14,7 @@ from neuralcf.engines.cpu.memory import (
     address,
     aligned,
     flush_denormals,
+    integer,
     padded,
     restore_float_mode,
 )
@@ -39,7 +40,7 @@ class Cases(NamedTuple):
     @classmethod
     def joined(cls, parts: "list[Cases]") -> "Cases":
         lengths = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
-        columns = (np.concatenate([part[field] for part in parts]) for field in (1, 2, 3))
+        columns: list[Array] = [np.concatenate([part[n] for part in parts]) for n in (1, 2, 3)]
         return cls(np.cumsum(lengths), *columns)
 
 
@@ -61,9 +62,7 @@ def cases_of(
 
     blend = sheet.features[: len(evidence.scores), : len(pool.codes)].sum(0)
     ranked = best_of(blend, pool, n_items, int(pool.lengths.max()), excluded=barred).items
-    edges = np.unique(np.geomspace(1, ranked.shape[1] + 1, _STRATA).round().astype(int)) - 1
-    sizes = np.maximum(np.minimum(edges[1:], (ranked >= 0).sum(1, keepdims=True)) - edges[:-1], 0)
-    ranks = edges[:-1] + (random.random(sizes.shape) * sizes).astype(int)
+    ranks, sizes = _stratified_ranks((ranked >= 0).sum(1), random)
     rivals = Lists.of_lengths((sizes > 0).sum(1), np.take_along_axis(ranked, ranks, 1)[sizes > 0])
 
     order = np.argsort(
@@ -73,6 +72,17 @@ def cases_of(
     stand_for = np.append(np.where(is_target, 1, outside[wanted.owners]), sizes[sizes > 0])[order]
     features, corrections = sheet.features[:, columns].T.copy(), np.log(stand_for, dtype=np.float32)
     return Cases(wanted.starts + rivals.starts, targets.lengths, features, corrections)
+
+
+def _stratified_ranks(counts: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    """For each of some ranked lists, a rank from each stratum, and how many ranks it stands for.
+
+    Strata grow wider down a list: the top, which decides a ranking's quality, is taken whole.
+    """
+    longest = max(1, int(counts.max(initial=0)))
+    edges = np.unique(np.geomspace(1, longest + 1, _STRATA).round().astype(int)) - 1
+    sizes = np.maximum(np.minimum(edges[1:], counts[:, None]) - edges[:-1], 0)
+    return edges[:-1] + (random.random(sizes.shape) * sizes).astype(int), sizes
 
 
 class HeadTrainer:
@@ -143,7 +153,7 @@ def _train(
         flush_denormals(),
         len(room.inputs),
         address(room.inputs),
-        np.int64(0),
+        integer(0),
     )
     for step, top in enumerate(range(0, len(users), batch)):
         transpose_layers(tower, weights, transposed)
@@ -177,7 +187,7 @@ def _train(
                 )
         if step < len(rates):
             rule = rule_at(ADAM, rates[step], steps_before + step + 1)
-            update(tower, rule, weights, by_rows(gradients, 0), np.int64(1))
+            update(tower, rule, weights, by_rows(gradients, 0), integer(1))
     restore_float_mode(mode)
 
 

@@ -1,4 +1,4 @@
-"""Trains the history network. Each thread takes a share of a batch, and their gradients are summed."""
+"""Trains the history network. Threads share out a batch, and their gradients are summed."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -89,7 +89,7 @@ class HistoryTrainer:
     def epoch(
         self, timeline: Timeline, random: np.random.Generator, advance: Callable[[float], None]
     ) -> float:
-        """A pass over the users, or without times several. Returns a positive's mean loss."""
+        """A pass over the users, or without times several. Returns the mean loss."""
         sizes = examples_of(timeline, self.ordered)
         if not sizes.any():
             return 0.0
@@ -103,7 +103,7 @@ class HistoryTrainer:
         room = max(sizes[job].sum() for job in jobs) * width + MASK_OFFSETS
         masks = (random.random(room, np.float32) >= self.dropout) / np.float32(1 - self.dropout)
 
-        def work(lane: int, who: Codes, seed: int) -> tuple[float, int]:
+        def work(lane: int, who: Codes, seed: int) -> float:
             random = np.random.default_rng(seed)
             sequences = kernels.shuffled(timeline.take(who), random)
             cut = _next_rows if self.ordered else _random_parts
@@ -111,20 +111,19 @@ class HistoryTrainer:
             mask = masks[random.integers(MASK_OFFSETS) :][: len(examples.cuts) * width]
             negatives = _negatives(shares, self.negatives, random)
             batch = Batch(sequences, examples, *negatives, mask.reshape(-1, width))
-            return self.find_gradients(lane, batch), (examples.stops - examples.cuts).sum()
+            return self.find_gradients(lane, batch)
 
-        results: list[tuple[float, int]] = []
+        losses: list[float] = []
         with blas_threads(1), ThreadPoolExecutor(self.lanes) as pool:
-            each: Callable[..., Iterable[tuple[float, int]]] = pool.map if self.lanes > 1 else map
+            each: Callable[..., Iterable[float]] = pool.map if self.lanes > 1 else map
             for first in range(0, len(jobs), self.lanes):
                 step = jobs[first : first + self.lanes]
-                results += each(
+                losses += each(
                     work, range(len(step)), step, random.integers(2**63, size=self.lanes)
                 )
                 self.update(len(step), each)
                 advance(len(step) / len(jobs))
-        loss, positives = np.sum(results, axis=0)
-        return float(loss / positives)
+        return float(sum(losses) / sizes[users].sum())
 
     def find_gradients(self, lane: int, batch: Batch) -> float:
         """Of the sum of the batch's losses, which is returned."""

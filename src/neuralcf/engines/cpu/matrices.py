@@ -8,7 +8,7 @@ import numpy as np
 
 from neuralcf.arrays import Floats
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address, aligned, padded
+from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded
 from neuralcf.engines.cpu.vector import (
     WIDTH,
     at_least,
@@ -35,7 +35,7 @@ class Matrix(NamedTuple):
 
 @inlined
 def by_rows(data: Pointer, stride: int) -> Matrix:
-    return Matrix(data, np.int64(stride), np.int64(1))  # type: ignore[arg-type]
+    return Matrix(data, integer(stride), integer(1))
 
 
 @inlined
@@ -46,7 +46,7 @@ def flipped(matrix: Matrix) -> Matrix:
 @inlined
 def zeros_like(matrix: Matrix) -> Matrix:
     """What to pass as `start` for a product that is added to nothing."""
-    return Matrix(matrix.data, np.int64(0), np.int64(0))  # type: ignore[arg-type]
+    return Matrix(matrix.data, integer(0), integer(0))
 
 
 class _Product(NamedTuple):

@@ -41,7 +41,7 @@ def aligned(*shape: int, dtype: Any = np.float32) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.asarray(raw[start : start + size].view(dtype).reshape(shape))
 
 
 def instruction(typer: Any) -> Any:
@@ -86,6 +86,14 @@ def address(_: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, arguments[0]).data
 
     return PointerType(array.dtype)(array), emit
+
+
+@instruction
+def integer(_: Any, value: Any) -> Any:
+    """A 64-bit integer. Numba would compile a function anew for each constant passed to it."""
+    return types.int64(value), lambda context, b, __, given: context.cast(
+        b, *given, value, types.int64
+    )
 
 
 def _prefetcher(writing: bool) -> Any:

@@ -21,7 +21,7 @@ _STRIPE = 256
 
 def nearest(
     users_items: Sparse,
-    norms: tuple[Floats, Floats],
+    norms: tuple[Array, Array],
     shrink: float,
     count: int,
     threads: int,
@@ -56,9 +56,8 @@ def strongest(weights: Floats, count: int, threads: int) -> tuple[Array, Floats]
     return columns, np.take_along_axis(weights, columns, 1)
 
 
-def gram_matrix(seen: Lists, columns: int, threads: int) -> Floats:
-    """How many of the lists hold each two items."""
-    rows = Sparse.of_ones(seen)
+def gram_matrix(rows: Sparse, columns: int, threads: int) -> Floats:
+    """`rows.T @ rows`."""
     flipped, gram = rows.transposed(columns), np.empty((columns, columns), np.float32)
 
     def fill(span: slice) -> None:
@@ -68,8 +67,8 @@ def gram_matrix(seen: Lists, columns: int, threads: int) -> Floats:
     return gram
 
 
-def ease_weights(gram: Floats, l2: float, threads: int) -> Floats:
-    """Steck's closed form, `I - P / diag(P)` for `P = (gram + l2 I)^-1`. It overwrites `gram`."""
+def ease_weights(gram: Floats, l2: Array, threads: int) -> Floats:
+    """`I - P / diag(P)` for `P = (gram + diag(l2))^-1`. It overwrites `gram`."""
     from scipy.linalg.lapack import spotrf, spotri
 
     gram[np.diag_indices_from(gram)] += l2

@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address, choose
+from neuralcf.engines.cpu.memory import Pointer, address, choose, integer
 
 SAMPLE = np.dtype([("user", "i4"), ("item", "i4"), ("rival", "i4"), ("weight", "f4")])
 """A training row. A negative has a weight below zero; only a pairwise row has a rival."""
@@ -21,7 +21,7 @@ def random_below(key: int, counter: int, limit: int) -> int:
     bits = np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32))  # type: ignore[return-value]
+    return int(integer((bits >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32)))
 
 
 def new_key(random: np.random.Generator) -> int:

@@ -80,7 +80,7 @@ class EmbeddingScorer(Scorer):
         tower: tuple[Floats, Floats, Head] | None = None,
     ) -> None:
         """`users` and `items` are blocks of columns, which are put side by side."""
-        self.n_items = len(items[0])
+        self.n_items, self.is_linear = len(items[0]), tower is None
         self.depth = sum(block.shape[1] for block in users)
         no_head = Head.of("relu", [], np.empty(0, np.float32))
         user_half, item_half, self.head = tower or (users[0][:, :0], items[0][:, :0], no_head)

@@ -15,11 +15,11 @@ from neuralcf.engines.cpu.matrices import add_scaled, clear, copy, dot
 from neuralcf.engines.cpu.memory import Pointer, address, flush_denormals, restore_float_mode
 from neuralcf.engines.cpu.optimizers import ADAM, descend, rule_at
 from neuralcf.engines.cpu.sampling import new_key, random_below
-from neuralcf.engines.cpu.vector import WIDTH, exp, if_below, load, splat, store, total
+from neuralcf.engines.cpu.vector import WIDTH, at_least, exp, greatest, load, splat, store, total
 from neuralcf.timeline import Timeline
 
 MASKED = -1e30
-_HIGHEST_SCORE = 60.0  # Far above any that training reaches; its exponent still fits a float.
+_FAR = 300.0  # A lead whose exponent still fits a 64-bit float.
 
 
 class Examples(NamedTuple):
@@ -140,7 +140,7 @@ def softmax_slopes(
     """Each positive against the negatives that are not in its user's sequence so far.
 
     The negatives' `scores` become their slopes; the positives' go straight on to `query_deltas`
-    and `gradients`. Returns the sum of the losses.
+    and `gradients`. Returns the sum of the examples' losses, each the mean over its positives.
     """
     loss, width, negatives = 0.0, queries.shape[1], len(corrections)
     mode, offset = flush_denormals(), address(offsets)
@@ -152,19 +152,23 @@ def softmax_slopes(
             for slot in sequences.codes[masked:stop]:
                 if slot < negatives:
                     offset[slot] = MASKED
-            masked, row, sums = stop, address(scores[example]), splat(0.0)
+            masked, row, sums, peaks = stop, address(scores[example]), splat(0.0), splat(MASKED)
             for at in range(0, negatives, WIDTH):
-                score = load(row + at) + load(offset + at)
-                store(row + at, exp(if_below(_HIGHEST_SCORE, score, _HIGHEST_SCORE, score)))
+                store(row + at, load(row + at) + load(offset + at))
+                peaks = at_least(load(row + at), peaks)
+            peak = greatest(peaks)
+            for at in range(0, negatives, WIDTH):
+                store(row + at, exp(load(row + at) - peak))
                 sums = sums + load(row + at)
             rest, slope = np.float64(total(sums)), 0.0
             query, delta = address(queries[example]), address(query_deltas[example])
             clear(delta, width)
+            weight = 1 / (stop - examples.cuts[example])
             for slot in sequences.codes[examples.cuts[example] : stop]:
                 output = address(rows[slot]) + width
-                mass = math.exp(min(dot(query, output, width), _HIGHEST_SCORE))
-                share = 1 / (mass + rest)
-                loss, slope = loss - math.log(mass * share), slope + share
+                mass = math.exp(min(max(dot(query, output, width) - peak, -_FAR), _FAR))
+                share = weight / (mass + rest)
+                loss, slope = loss - weight * math.log(mass / (mass + rest)), slope + share
                 add_scaled(delta, output, np.float32(-rest * share), width)
                 add_scaled(
                     address(gradients[slot]) + width, query, np.float32(-rest * share), width

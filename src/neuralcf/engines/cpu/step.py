@@ -8,7 +8,7 @@ from neuralcf.arrays import Array, Codes, Floats
 from neuralcf.engines.cpu.compiling import compiled, inlined
 from neuralcf.engines.cpu.losses import IDENTITY, margins_to_slopes
 from neuralcf.engines.cpu.matrices import clear, copy
-from neuralcf.engines.cpu.memory import LINE, Pointer, address, prefetch
+from neuralcf.engines.cpu.memory import LINE, Pointer, address, integer, prefetch
 from neuralcf.engines.cpu.optimizers import Rule, descend
 from neuralcf.engines.cpu.tower import Tower, backward, forward
 from neuralcf.engines.cpu.vector import WIDTH, load, splat, store
@@ -147,7 +147,7 @@ def _scatter(table: Table, tower: Tower, scratch: Scratch, lane: int, count: int
     slot_rows, uses = address(scratch.slot_rows[lane]), address(scratch.slot_uses[lane])
     for member in range(2 * count):
         row, partner = rows + members[member] * stride, rows + members[member ^ 1] * stride
-        slot = np.int64(row[stride - 1])
+        slot = integer(row[stride - 1])
         if slot == 0:
             used += 1
             row[stride - 1] = slot = used
@@ -170,7 +170,7 @@ def update_row(
     """Descend along a row's summed gradient, and give its slot back."""
     stride, side = table.rows.shape[1], (number >= table.n_users) * table.width
     row = address(table.rows) + number * stride
-    slot = np.int64(row[stride - 1])
+    slot = integer(row[stride - 1])
     sums = address(scratch.slots[lane]) + slot * table.width
     learns, l2 = address(table.learns) + side, address(table.l2) + side
     for at in range(0, table.width, WIDTH):

@@ -1,6 +1,6 @@
 """The one filter-and-top-k, which recommending, evaluating and validating all use."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def best_of(
 
 
 @inlined
-def _sortable(bits: int) -> int:
+def _sortable(bits: Any) -> Any:
     """Turn a float's bits into an integer that sorts as the float does, or turn them back."""
     return bits ^ (bits >> 31 & _LOW_BITS)
 

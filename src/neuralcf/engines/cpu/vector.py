@@ -113,18 +113,23 @@ def _exponent(_: Any, vector: Any) -> Any:
     return _elementwise(rule, vector)
 
 
-@instruction
-def total(_: Any, vector: Any) -> Any:
-    """The sum of a vector's floats."""
+def _reduction(combine: Any) -> Any:
+    def typer(_: Any, vector: Any) -> Any:
+        def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
+            values = arguments[0]
+            for distance in (8, 4, 2, 1)[WIDTH < 16 :]:
+                partners = _INTEGERS([place ^ distance for place in range(WIDTH)])
+                values = combine(builder, values, builder.shuffle_vector(values, values, partners))
+            return builder.extract_element(values, _INT32(0))
 
-    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
-        sums = arguments[0]
-        for distance in (8, 4, 2, 1)[WIDTH < 16 :]:
-            partners = _INTEGERS([place ^ distance for place in range(WIDTH)])
-            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
-        return builder.extract_element(sums, _INT32(0))
+        return types.float32(vector), emit
 
-    return types.float32(vector), emit
+    return instruction(typer)
+
+
+# The sum of a vector's floats, and the greatest of them.
+total = _reduction(lambda b, x, y: b.fadd(x, y))
+greatest = _reduction(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
 
 
 @instruction

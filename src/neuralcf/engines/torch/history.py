@@ -42,5 +42,5 @@ def standardised(scores: Tensor) -> Tensor:
 
 
 def softmax_losses(positives: Tensor, rivals: Tensor, corrections: Tensor) -> Tensor:
-    """Each positive against all rivals. A correction is the log of how many items one stands for."""
+    """Each positive against all rivals, which each stand for `exp(correction)` items."""
     return nn.functional.softplus(torch.logsumexp(rivals + corrections, 0) - positives)

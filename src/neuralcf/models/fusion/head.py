@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _STEPS, _TRIAL_STEPS, _MOST_EPOCHS = 1000, 300, 10
 # One period is a small sample of all periods, so its head is held close to linear.
 _L2_A_USER = {"next": 20.0, "period": 5000.0}
 _BLEND = 2.0
-_LEAST_GAIN = 0.001  # Of the loss: about the share by which a held-out item gets likelier.
+_LEAST_GAIN = 0.002  # About the share by which a held-out item gets likelier.
 
 
 def plain_blend(is_score: Array, random: np.random.Generator) -> Weights:
@@ -33,11 +33,6 @@ def plain_blend(is_score: Array, random: np.random.Generator) -> Weights:
         "output_bias": np.zeros(1),
     }
     return {name: array.astype(np.float32) for name, array in weights.items()}
-
-
-class Figures(NamedTuple):
-    loss: float
-    ndcg: float
 
 
 @dataclass(frozen=True)
@@ -75,15 +70,15 @@ class HeadSearch:
         weights["output_weight"] = weights["output_weight"][np.append(inputs, [True] * HIDDEN)]
         return weights
 
-    def figures(self, parts: list[str]) -> Figures:
-        """Of heads that each half of the users trains for the other half."""
+    def figures(self, parts: list[str]) -> Array:
+        """Each user's loss and NDCG, by heads that each half of the users trains for the other."""
         inputs, users = self._inputs(parts), np.arange(len(self.cases.positives))
 
         def trial(half: int) -> Array:
             trainer = self._train(inputs, users[1 - half :: 2], _TRIAL_STEPS)
             return trainer.figures(users[half::2].copy())
 
-        return Figures(*np.concatenate(in_parallel(trial, range(2), self.threads)).mean(0).tolist())
+        return np.concatenate(in_parallel(trial, range(2), self.threads))
 
     def alone(self, part: str) -> float:
         """The NDCG of a part's best score, with no head."""
@@ -112,25 +107,29 @@ class HeadSearch:
 def choose_parts(
     searches: Collection[HeadSearch], parts: list[str], needed: list[str]
 ) -> tuple[float, list[dict[str, Any]]]:
-    """Drop the part that adds least, for as long as one adds nothing. Heads count equally.
+    """Drop the part that adds least, while one adds nothing beyond noise.
 
-    Returns the NDCG of the parts that are kept, and a report on each part.
+    Heads count equally. Returns the NDCG of the parts that are kept, and a report on each part.
     """
 
-    def figures(some: list[str]) -> Figures:
-        return Figures(*np.mean([search.figures(some) for search in searches], 0).tolist())
+    def figures(some: list[str]) -> Array:
+        """Two rows, loss and NDCG, whose sums are their means."""
+        each = [search.figures(some) for search in searches]
+        return np.concatenate([users / len(users) / len(each) for users in each]).T
 
     kept, rows = list(parts), {}
     while True:
-        together = figures(kept)
+        (losses, ndcgs), idle = figures(kept), []
         for part in kept:
-            without = figures([other for other in kept if other != part])
-            rows[part] = {"without": without.ndcg, "gain": without.loss - together.loss}
-        idle = [part for part in kept if part not in needed and rows[part]["gain"] < _LEAST_GAIN]
+            other_losses, other_ndcgs = figures([other for other in kept if other != part])
+            gains = other_losses - losses
+            rows[part] = {"without": float(other_ndcgs.sum()), "gain": float(gains.sum())}
+            if part not in needed and gains.sum() - _LEAST_GAIN <= gains.std() * math.sqrt(len(gains)):
+                idle.append(part)
         if not idle or len(kept) == 1:
             break
         kept.remove(min(idle, key=lambda part: rows[part]["gain"]))
     alone = {part: float(np.mean([search.alone(part) for search in searches])) for part in parts}
-    return together.ndcg, [
+    return float(ndcgs.sum()), [
         {"part": part, "alone": alone[part], **rows[part], "kept": part in kept} for part in parts
     ]

@@ -12,11 +12,12 @@ import numpy as np
 from neuralcf.arrays import Array, Codes, Lists
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import chronology
-from neuralcf.training.validation import FEWEST_USERS, some_users
+from neuralcf.training.validation import some_users
 
 _PERIOD_SHARE = 0.08
 _MOST_RANDOM_ROWS, _ROWS_FOR_EACH = 3, 12
 _MOST_TARGETS = 30
+_FEWEST_USERS = 20  # With fewer, a head would learn noise.
 _LEAST_REPEATS = 0.01
 
 
@@ -28,7 +29,7 @@ def hold_out(events: Interactions, horizon: str, random: np.random.Generator) ->
     from_then_on = np.cumsum(np.bincount(events.moments)[::-1])[::-1]
     period = (from_then_on <= _PERIOD_SHARE * len(events))[events.moments] & (horizon != "next")
     before = np.bincount(events.users[~period], minlength=events.n_users)
-    if len(np.unique(events.users[period & (before > 0)[events.users]])) < FEWEST_USERS:
+    if len(np.unique(events.users[period & (before > 0)[events.users]])) < _FEWEST_USERS:
         period, before = np.zeros_like(period), events.timeline.lists.lengths
     elif horizon == "period":
         return {"period": period}
@@ -74,7 +75,7 @@ def questions_of(
         sampled = random.random(len(again)) * answers.lengths[answers.owners] < _MOST_TARGETS
         targets = answers.where(sampled & (repeating | ~again))
         users = np.flatnonzero(targets.lengths).astype(np.int32)
-        if len(users) >= FEWEST_USERS:
+        if len(users) >= _FEWEST_USERS:
             barred = answers if repeating else events.seen
             questions[name] = Question(users, targets.take(users), barred.take(users), repeating)
     return questions

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from neuralcf.arrays import Array, Weights
+from neuralcf.arrays import Array, Weights, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.evidence import Evidence, Shortlister
 from neuralcf.engines.cpu.fusion import Expert, FusionScorer
@@ -14,7 +14,6 @@ from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models import file_format
-from neuralcf.models.answers import popularity
 from neuralcf.models.base import Model
 from neuralcf.models.file_format import prefixed, require, require_floats, under
 from neuralcf.models.fusion import parts as part_models
@@ -29,11 +28,13 @@ from neuralcf.training.validation import Validation
 if TYPE_CHECKING:
     import pandas as pd
 
+Parts: TypeAlias = Sequence[str] | dict[str, dict[str, Any]]
+
 _RECENT_DECAYS = (0.5, 0.9)
 _NEGLIGIBLE = 1e-3
 _CATALOGUE_A_SHORTLIST = 20
 # The period's probabilities are flatter than the next row's, and need this to be heard at all.
-_PERIOD_ODDS = 2.5
+_PERIOD_ODDS = 4.0
 
 
 class Fusion(Model):
@@ -46,13 +47,13 @@ class Fusion(Model):
     uses_weights = True
     uses_time = True
 
-    parts: Sequence[str] | dict[str, dict[str, Any]] | None = None
+    parts: Parts | None = None
     horizon: str = "both"
     shortlist: int | None = 1000
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._models(self.parts or ())
+        self._models(self.parts)
 
     @property
     def contributions_(self) -> "pd.DataFrame":
@@ -71,6 +72,8 @@ class Fusion(Model):
         validation = Validation.cut_from(events, random, np.any(list(held.values()), axis=0))
         rest = validation.rest if validation else events
         questions = questions_of(events, rest, held, random) if validation else {}
+        if not questions:
+            validation, rest = None, events
         trained = {}
         for name, model in self._first_models(events).items():
             started = time.perf_counter()
@@ -88,7 +91,8 @@ class Fusion(Model):
             name: HeadSearch.over(evidence, owners, name, question, new_key(random), run)
             for name, question in questions.items()
         }
-        kept, figure, report = list(trained), None, []
+        report: list[dict[str, Any]] = []
+        kept, figure = list(trained), None
         if searches:
             needed = kept if self.parts else ["itemknn"] * bool(evidence.shortlister)
             figure, report = choose_parts(searches.values(), kept, needed)
@@ -117,21 +121,16 @@ class Fusion(Model):
         return Learned(weights, [row for part in trained.values() for row in part.history], chosen)
 
     def _first_models(self, events: Interactions) -> dict[str, Model]:
-        usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "history"]
-        given = self.parts if isinstance(self.parts, dict) else {}
-        shortlisted = self._is_shortlisted(events.n_items)
-        return self._models(
-            {
-                name: part_models.default_settings(name, shortlisted) | given.get(name, {})
-                for name in self.parts or usual
-            }
-        )
+        usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "mf", "history"]
+        settings = _settings_of(self.parts or usual)
+        if "itemknn" in settings and self._is_shortlisted(events.n_items):
+            settings["itemknn"] = part_models.FOR_SHORTLISTS | settings["itemknn"]
+        return self._models(settings)
 
-    def _models(self, parts: Sequence[str] | dict[str, dict[str, Any]]) -> dict[str, Model]:
-        settings = parts if isinstance(parts, dict) else {name: {} for name in parts}
+    def _models(self, parts: Parts | None) -> dict[str, Model]:
         return {
-            name: part_models.KINDS[name](**{"random_state": self.random_state} | own)
-            for name, own in settings.items()
+            name: part_models.USUAL[name].but(**{"random_state": self.random_state} | own)
+            for name, own in _settings_of(parts).items()
         }
 
     def _is_shortlisted(self, n_items: int) -> bool:
@@ -144,7 +143,7 @@ class Fusion(Model):
             histories.append(Sparse(timeline.lists, timeline.recency(decay)).above(_NEGLIGIBLE))
         scorers = {
             name: part_models.scorers_of(name, model, under(name, weights), known, histories)
-            for name, model in self._models(self.parts or ()).items()
+            for name, model in self._models(self.parts).items()
         }
         shortlister = None
         if "itemknn" in scorers and self.shortlist and self._is_shortlisted(known.n_items):
@@ -176,9 +175,10 @@ class Fusion(Model):
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         require(self.parts and _heads_in(weights), "the list of parts and heads")
-        for name, model in self._models(self.parts or ()).items():
+        for name, model in self._models(self.parts).items():
             model.check_weights(under(name, weights), known)
         users, items = len(weights["user_signals"]), len(weights["item_signals"])
+        shapes: dict[str, tuple[int, ...]]
         shapes = {"user_signals": (users, known.n_users), "item_signals": (items, known.n_items)}
         shapes |= {"returning": (users + 1,)} if len(_heads_in(weights)) > 1 else {}
         shapes |= {"repeats": (1,)} if "repeats" in weights else {}
@@ -190,3 +190,7 @@ class Fusion(Model):
 
 def _heads_in(weights: Weights) -> list[str]:
     return [name for name in ("next", "period") if under(name, weights)]
+
+
+def _settings_of(parts: Parts | None) -> dict[str, dict[str, Any]]:
+    return dict(parts) if isinstance(parts, dict) else {name: {} for name in parts or ()}

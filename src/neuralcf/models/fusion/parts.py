@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,31 +18,26 @@ from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
+from neuralcf.models.mf import MF
 from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.models.neumf import NeuMF
 from neuralcf.training.run import Record, Run
 from neuralcf.training.validation import Validation
 
-KINDS: dict[str, type[Model]] = {
-    "ease": EASE,
-    "itemknn": ItemKNN,
-    "nearby": EASE,
-    "ials": IALS,
-    "history": History,
-    "neumf": NeuMF,
+_EASE = EASE(dropout=0.33, user_damping=0.5, max_items=6_000)
+USUAL: dict[str, Model] = {
+    "ease": _EASE,
+    "itemknn": ItemKNN(),
+    "nearby": _EASE,
+    "ials": IALS(factors=192, epochs=6, popularity_exponent=None),
+    "mf": MF(batch_size=1024, learning_rate=0.004, epochs=10, patience=2),
+    "history": History(epochs=20),
+    "neumf": NeuMF(),
 }
-_DENSE_ITEMS = 6_000
+"""Each part as Fusion sets it. Epochs past these add time, and nothing to the whole."""
+FOR_SHORTLISTS = {"weighting": "walk", "neighbours": 300}
 _STRETCH = 20
 _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
-
-
-def default_settings(name: str, shortlisted: bool) -> dict[str, Any]:
-    """Where a part differs from the model on its own."""
-    if KINDS[name] is EASE:
-        return {"max_items": _DENSE_ITEMS}
-    if name == "itemknn" and shortlisted:
-        return {"weighting": "walk", "neighbours": 300}
-    return {"epochs": {"ials": 6, "history": 20}[name]} if name in ("ials", "history") else {}
 
 
 def scorers_of(
@@ -95,7 +89,7 @@ def train(
 
 
 def _stretches(events: Interactions, random: np.random.Generator) -> Interactions:
-    """Overlapping runs of each user's rows, as if each run were a user: what goes together in time."""
+    """Overlapping runs of each user's rows, each as a user: what goes together in time."""
     lists = shuffled(events.timeline, random)
     place = np.arange(len(lists.codes)) - np.repeat(lists.starts[:-1], lists.lengths)
     begins = [(place == 0) | (place % _STRETCH == shift) for shift in (0, _STRETCH // 2)]

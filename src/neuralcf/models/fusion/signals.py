@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists, Weights
+from neuralcf.arrays import Array, Lists, Weights, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.neighbours import SparseNeighbourScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
-from neuralcf.models.answers import popularity
 from neuralcf.timeline import Timeline
 
 _TREND_SPANS = (0.03, 0.15)  # Shares of the log's rows, back from its end.

@@ -1,0 +1,207 @@
+"""The history network and Fusion's head against their PyTorch definitions."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+
+from neuralcf.arrays import Lists
+from neuralcf.engines.cpu.evidence import Evidence
+from neuralcf.engines.cpu.fusion import Expert, FusionScorer
+from neuralcf.engines.cpu.head_trainer import Cases, HeadTrainer, cases_of
+from neuralcf.engines.cpu.history import HistoryScorer
+from neuralcf.engines.cpu.history_trainer import Batch, HistoryTrainer, _negatives
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
+from neuralcf.engines.cpu.sequences import Examples
+from neuralcf.engines.history import HistoryNetwork
+from neuralcf.engines.torch.history import FusionHead, History, softmax_losses, standardised
+from neuralcf.timeline import Timeline
+
+ITEMS = 23
+SEQUENCES = Lists.of_lengths([5, 2, 7], np.array([3, 9, 3, 1, 20, 7, 8, 0, 1, 2, 9, 4, 22, 6]))
+
+
+def network_and_weights(ordered):
+    network, random = HistoryNetwork(16, ordered), np.random.default_rng(0)
+    shapes = network.shapes(ITEMS).items()
+    return network, {
+        name: random.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes
+    }
+
+
+def trainer_for(network, weights, lanes):
+    settings = {"negatives": 8, "batch_size": 8, "learning_rate": 0.01, "dropout": 0.2}
+    trainer = HistoryTrainer(network, ITEMS, **settings, lanes=lanes)
+    trainer.load(weights)
+    return trainer
+
+
+def make_batch(network, random):
+    """The first user repeats an item, and the last has examples with gaps between them."""
+    if network.ordered:
+        cuts = np.array([1, 2, 3, 4, 6, 9, 12, 13])
+        examples = Examples(np.array([0, 4, 5, 8]), cuts, cuts + 1)
+    else:
+        examples = Examples(np.arange(4), np.array([3, 6, 9]), SEQUENCES.starts[1:])
+    negatives = np.sort(random.choice(ITEMS, 11, replace=False)).astype(np.int32)
+    mask = (random.random((len(examples.cuts), 16 * len(network.decays))) < 0.8) / np.float32(0.8)
+    return Batch(SEQUENCES, examples, negatives, random.random(11, np.float32), mask)
+
+
+def loss_in_torch(model, batch):
+    codes, total = torch.tensor(batch.sequences.codes).long(), 0
+    for user, first in enumerate(batch.sequences.starts[:-1]):
+        for example in range(*batch.examples.starts[user : user + 2]):
+            cut, stop = batch.examples.cuts[example], batch.examples.stops[example]
+            scores = model(codes[first:cut], torch.tensor(batch.mask[example]))
+            fair = ~np.isin(batch.negatives, codes[first:stop])
+            rivals, corrections = (
+                scores[batch.negatives[fair]],
+                torch.tensor(batch.corrections[fair]),
+            )
+            total += softmax_losses(scores[codes[cut:stop]], rivals, corrections).mean()
+    return total
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_history_gradients_and_step_on_two_lanes(ordered):
+    (network, weights), random = network_and_weights(ordered), np.random.default_rng(1)
+    trainer, model = trainer_for(network, weights, 2), History(network, weights).double()
+    batches = [make_batch(network, random) for _ in range(2)]
+    loss = sum(trainer.find_gradients(lane, batch) for lane, batch in enumerate(batches))
+    expected = sum(loss_in_torch(model, batch) for batch in batches)
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+
+    rows = np.zeros((ITEMS, 32))
+    for used, gradients, count in zip(
+        trainer.used, trainer.row_gradients, trainer.counts, strict=True
+    ):
+        rows[used[:count]] += gradients[:count]
+    gradients = {
+        name: sum(lane[name] for lane in trainer.layer_gradients) for name in trainer.layers
+    }
+    gradients |= {"input_embeddings": rows[:, :16], "output_embeddings": rows[:, 16:]}
+    for name, weight in model.weights.items():
+        np.testing.assert_allclose(gradients[name], weight.grad, atol=2e-4, err_msg=name)
+
+    trainer.update(2)
+    torch.optim.Adam(model.parameters(), 0.01).step()
+    for name, weight in trainer.weights().items():
+        clear = model.weights[name].grad.abs().numpy() > 1e-4  # Adam magnifies rounding near zero.
+        np.testing.assert_allclose(weight[clear], model.weights[name].detach()[clear], atol=1e-5)
+
+
+@pytest.mark.parametrize("drift", [-300, 300])
+def test_history_loss_is_not_upset_when_all_scores_drift_together(drift):
+    network, weights = network_and_weights(True)
+    weights["down_weight"][:, 0], weights["down_bias"][0] = 0, 10
+    batch = make_batch(network, np.random.default_rng(1))
+    before = trainer_for(network, weights, 1).find_gradients(0, batch)
+    weights["output_embeddings"][:, 0] += drift / 10
+    assert trainer_for(network, weights, 1).find_gradients(0, batch) == pytest.approx(before, 1e-3)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_history_scores(ordered):
+    network, weights = network_and_weights(ordered)
+    scorer = HistoryScorer(network, weights, Timeline(SEQUENCES, np.arange(14, dtype=np.int32)))
+    for user, scores in enumerate(scorer.all(np.arange(3, dtype=np.int32))):
+        history = torch.tensor(SEQUENCES.take(np.array([user])).codes).long()
+        expected = History(network, weights)(history).detach()
+        np.testing.assert_allclose(scores[:ITEMS], expected, atol=1e-4)
+
+
+def test_rows_of_one_time_get_the_mean_weight_of_all_their_orders():
+    timeline = Timeline(Lists.of_lengths([5, 0, 1], np.zeros(6)), np.array([1, 4, 4, 4, 9, 9]))
+    tied = np.mean(list(permutations([0.5, 0.25, 0.125])), axis=0)
+    assert timeline.recency(0.5) == pytest.approx([0.0625, *tied, 1, 1])
+
+
+def test_weighted_negatives_stand_for_each_item_once():
+    random, totals = np.random.default_rng(0), np.zeros(12)
+    for _ in range(4000):
+        items, corrections = _negatives(np.cumsum(np.arange(1.0, 13)), 5, random)
+        totals[items] += np.exp(corrections)
+    assert totals / 4000 == pytest.approx(np.ones(12), abs=0.2)
+
+
+def head_weights(width, random):
+    shapes = {"hidden1_weight": (width, 5), "hidden1_bias": 5, "output_weight": width + 5}
+    weights = {
+        name: random.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()
+    }
+    return weights | {"output_bias": np.zeros(1, np.float32)}
+
+
+def test_head_steps():
+    random, starts = np.random.default_rng(2), np.array([0, 9, 30, 43, 50])
+    cases = Cases(
+        starts, np.array([1, 3, 2, 1]), *(random.random(s, np.float32) for s in ((50, 7), 50))
+    )
+    cases.corrections[[0, 9, 10, 11, 30, 31, 43]] = 0
+    weights, trainer = head_weights(7, random), HeadTrainer(cases, np.ones(7, bool), 5, 0.1)
+    trainer.load(weights)
+    users = np.array([2, 0, 1, 3, 1, 0])
+    losses = trainer.train(users, 2, np.full(3, 0.01))[:, 0]
+
+    model, expected = FusionHead(weights).double(), []
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for batch in users.reshape(3, 2):
+        optimizer.zero_grad()
+        (0.05 * model.weights["hidden1_weight"].square().sum()).backward()
+        for user in batch:
+            rows, count = slice(*starts[user : user + 2]), cases.positives[user]
+            scores = model(torch.tensor(cases.features[rows]).double())
+            corrections = torch.tensor(cases.corrections[rows])
+            loss = softmax_losses(scores[:count], scores[count:], corrections[count:])
+            (loss.mean() / 2).backward()
+            expected.append(loss.mean().item())
+        optimizer.step()
+    assert losses == pytest.approx(expected, rel=1e-4)
+    for name in "hidden1_weight", "output_weight":
+        np.testing.assert_allclose(trainer.weights()[name], model.weights[name].detach(), atol=1e-4)
+
+
+def evidence_and_features(random, items=ITEMS):
+    """Two parts, an item signal and a user signal, for three users."""
+    tables = [random.normal(5, 3, (3, items)).astype(np.float32) ** 3 for _ in range(2)]
+    parts = [EmbeddingScorer([table], [np.eye(items, dtype=np.float32)]) for table in tables]
+    by_item, by_user = random.random((1, items), np.float32), random.random((1, 3), np.float32)
+    columns = [torch.stack([standardised(row) for row in torch.tensor(table)]) for table in tables]
+    columns += [torch.tensor(one).expand(3, items) for one in (by_item, by_user.T)]
+    return Evidence(parts, [], by_item, by_user, None), torch.stack(columns, -1)
+
+
+def test_fusion_scores_with_one_head_and_with_two():
+    random, users = np.random.default_rng(3), np.arange(3, dtype=np.int32)
+    evidence, features = evidence_and_features(random)
+    heads, shares = [head_weights(4, random) for _ in range(2)], random.random((2, 3), np.float32)
+    experts = [Expert.of(head, share, True) for head, share in zip(heads, shares, strict=True)]
+    scores = np.array(
+        [FusionHead(head)(features.flatten(0, 1)).view(3, -1).tolist() for head in heads]
+    )
+    seen = Lists.of_rows(np.array([[0, 5], [1, 2], [7, 22]]))
+    np.testing.assert_allclose(
+        FusionScorer(evidence, experts[:1], seen).all(users), scores[0], atol=1e-4
+    )
+    masses = np.exp(scores)
+    unseen = masses.sum(2) - masses[:, seen.owners, seen.codes].reshape(2, 3, 2).sum(2)
+    mixture = np.log((masses * (shares / unseen)[..., None]).sum(0))
+    np.testing.assert_allclose(FusionScorer(evidence, experts, seen).all(users), mixture, atol=1e-4)
+
+
+def test_rivals_stand_for_every_item_that_is_not_barred():
+    random = np.random.default_rng(4)
+    evidence, features = evidence_and_features(random, 900)
+    targets, barred = (
+        Lists.of_rows(np.array([[4], [5], [6]])),
+        Lists.of_rows(np.tile([4, 5, 6], (3, 1))),
+    )
+    cases = cases_of(evidence, np.arange(3, dtype=np.int32), targets, barred, random)
+    assert np.diff(cases.starts).max() < 130
+    assert np.add.reduceat(np.exp(cases.corrections), cases.starts[:-1]) == pytest.approx([898] * 3)
+    np.testing.assert_allclose(
+        cases.features[cases.starts[:-1]], features[[0, 1, 2], [4, 5, 6]], atol=1e-4
+    )
