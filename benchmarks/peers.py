@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import time
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +140,70 @@ def cornac_top_ten(path):
     users = list(rows.uid_map)
     use_fastest_threads(lambda: recommend(users[:200]))
     return {"recommend": timed(lambda: recommend(users)), "score": timed(lambda: list(rank(users)))}
+
+
+def as_matrix(users, items, shape=None):
+    from scipy.sparse import csr_matrix
+
+    matrix = csr_matrix((np.ones(len(users), np.float32), (users, items)), shape)
+    matrix.data[:] = 1
+    return matrix
+
+
+def implicit_knn(path, k):
+    from implicit.nearest_neighbours import BM25Recommender
+
+    matrix = as_matrix(*read_pairs(path).to_numpy().T)
+    return min(timed(lambda: BM25Recommender(K=k).fit(matrix, False)) for _ in range(3))
+
+
+def fitted_als(matrix, **settings):
+    from implicit.cpu.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):  # As implicit advises.
+        model = AlternatingLeastSquares(**settings, random_state=0)
+        model.fit(matrix, show_progress=False)
+    return model
+
+
+def implicit_als(path, factors, sweeps):
+    matrix = as_matrix(*read_pairs(path).to_numpy().T)
+    return min(timed(lambda: fitted_als(matrix, factors=factors, iterations=sweeps)) for _ in "12")
+
+
+def implicit_tuned(train, test):
+    """The best NDCG@10 of a grid: of new items, and with seen ones. Unknown ids are misses."""
+    train, test = (pd.read_csv(path, dtype=str) for path in (train, test))
+    (users, items), codes = zip(
+        *(
+            pd.factorize(pd.concat([train[name], test[name]]))[::-1]
+            for name in ("user_id", "item_id")
+        ),
+        strict=True,
+    )
+    shape, cut = (len(users), len(items)), len(train)
+    seen, wanted = (
+        as_matrix(*(c[part] for c in codes), shape) for part in (np.s_[:cut], np.s_[cut:])
+    )
+    seen_marks, wanted = seen.toarray() > 0, wanted.toarray() > 0
+    discounts = 1 / np.log2(np.arange(2, 12))
+
+    def ndcg(scores, relevant):
+        hits = (
+            np.take_along_axis(relevant, np.argsort(-scores)[:, :10], 1)
+            & seen_marks.any(1)[:, None]
+        )
+        counts = np.minimum(relevant.sum(1), 10)
+        return np.mean((hits @ discounts / np.cumsum(discounts)[counts - 1])[counts > 0])
+
+    results = []
+    for factors, alpha, l2 in product((32, 128), (1, 3, 10), (1, 20, 100)):
+        model = fitted_als(seen, factors=factors, alpha=alpha, regularization=l2, iterations=10)
+        scores = np.where(seen_marks.any(0), model.user_factors @ model.item_factors.T, -np.inf)
+        new = ndcg(np.where(seen_marks, -np.inf, scores), wanted & ~seen_marks)
+        results.append((new, ndcg(scores, wanted)))
+    return np.max(results, axis=0).tolist()
 
 
 if __name__ == "__main__":

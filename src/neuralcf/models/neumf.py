@@ -18,7 +18,7 @@ from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
-_FINE_TUNING_RATE = 0.05
+_FINE_TUNING_RATE = 0.001  # The authors'.
 
 
 class NeuMF(TowerModel):

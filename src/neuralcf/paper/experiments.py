@@ -30,7 +30,7 @@ Series: TypeAlias = dict[str, dict[int, Result]]
 EXPERIMENTS = ("pretraining", "models", "k", "epochs", "depth", "negatives")
 _WIDEST_INPUT = 256
 _NEGATIVES = (1, 2, 4, 7, 10)
-_FINE_TUNING_EPOCHS = 3
+_FINE_TUNING_EPOCHS = 2
 
 
 def tower(factors: int, hidden: int = 3) -> tuple[int, ...]:
@@ -104,7 +104,7 @@ class Experiments:
             "Popularity": self._run(Popularity()),
             "ItemKNN": self._run(ItemKNN()),
             "BPR": self._run(MF(loss="bpr", **schedule)),
-            "eALS": self._run(IALS(popularity_exponent=0.5, **schedule)),
+            "eALS": self._run(IALS(popularity_exponent=0.4, **schedule)),
             "GMF": self._run(self._network(GMF, size)),
             "MLP": self._run(self._network(MLP, size)),
             "NeuMF": self._pretrained(size),

@@ -124,7 +124,9 @@ def choose_parts(
             other_losses, other_ndcgs = figures([other for other in kept if other != part])
             gains = other_losses - losses
             rows[part] = {"without": float(other_ndcgs.sum()), "gain": float(gains.sum())}
-            if part not in needed and gains.sum() - _LEAST_GAIN <= gains.std() * math.sqrt(len(gains)):
+            if part not in needed and gains.sum() - _LEAST_GAIN <= gains.std() * math.sqrt(
+                len(gains)
+            ):
                 idle.append(part)
         if not idle or len(kept) == 1:
             break
