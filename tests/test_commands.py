@@ -113,6 +113,13 @@ def test_the_demo_says_that_it_is_generated_and_beats_popularity(command):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize(
+    "line", ["train orders.csv -o m.ncf --model popularity", "recommend shop.ncf --user user-0"]
+)
+def test_commands_start_in_a_fresh_process(shop, line):
+    assert subprocess.check_output([sys.executable, "-m", "neuralcf", *line.split()])
+
+
 def test_help_needs_no_heavy_import_and_models_need_no_torch():
     program = (
         "import sys; from neuralcf.cli import run; run(['--help']);"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import neuralcf as ncf
-from neuralcf.models import file_format
+from neuralcf import archive
 from neuralcf.models.registry import MODELS
 
 from .helpers import planted
@@ -52,7 +52,7 @@ def test_damaged_files_are_refused_and_never_misread(saved, tmp_path):
 
 
 def test_a_file_with_a_good_checksum_cannot_lead_a_kernel_out_of_bounds(saved, tmp_path):
-    document, arrays = file_format.read(saved)
+    document, arrays = archive.read(saved)
     for name, array in arrays.items():
         if "_ids" in name:
             continue
@@ -60,7 +60,7 @@ def test_a_file_with_a_good_checksum_cannot_lead_a_kernel_out_of_bounds(saved, t
         if name.endswith(("_codes", "_starts")):
             wrong += [array + 10**6, array - 10**6]
         for value in wrong:
-            file_format.write(tmp_path / "forged.ncf", document, arrays | {name: value})
+            archive.write(tmp_path / "forged.ncf", document, arrays | {name: value})
             with pytest.raises(ncf.ModelFileError):
                 ncf.load(tmp_path / "forged.ncf")
 
@@ -85,7 +85,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
         raise OSError(28, "No space left on device")
 
     (path := tmp_path / "model.ncf").write_bytes(b"old")
-    monkeypatch.setattr(file_format, "save_file", fill_the_disk)
+    monkeypatch.setattr(archive, "save_file", fill_the_disk)
     with pytest.raises(ncf.OutputError, match="No space left"):
         ncf.Popularity().fit(planted()).save(path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")

@@ -1,6 +1,7 @@
 """Neural Collaborative Filtering: from a log of who touched what to recommendations."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,7 +10,8 @@ else:
     # The names load on first use, so that the command's `--help` does not wait for Numba.
 
     def __getattr__(name: str) -> object:
-        if name == "__all__" or not name.startswith("_"):
+        is_submodule = name.isidentifier() and find_spec(f"{__name__}.{name}")
+        if name == "__all__" or not (name.startswith("_") or is_submodule):
             public = import_module("neuralcf.public")
             if name in ("__all__", *public.__all__):
                 return getattr(public, name)

@@ -1,5 +1,6 @@
 """The `neuralcf` command: thin shells over the public interface."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from neuralcf.cli.recommend import recommend
 from neuralcf.cli.split import split
 from neuralcf.cli.train import train
 from neuralcf.errors import NeuralCFError, NeuralCFWarning
+
+_INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in demo, inspect, split, train, evaluate, recommend:
@@ -62,4 +65,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status == _INTERRUPTED:  # Leave now: a thread may still be compiling or solving.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

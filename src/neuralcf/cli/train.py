@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,9 @@ from neuralcf.cli.options import AsJson, Files, Quiet, Threads, input_paths
 from neuralcf.cli.reading import with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.files import check_output
+
+if TYPE_CHECKING:
+    from neuralcf.models.base import Model
 
 _MODELS = "fusion, history, neumf, gmf, mlp, mf, ials, ease, itemknn or popularity."
 
@@ -21,6 +24,13 @@ def train(
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     model: Annotated[str, typer.Option(help=_MODELS)] = "fusion",
+    start_from: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="MODEL", help="For NeuMF: a trained GMF, and again for an MLP."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from where the same command was stopped.")
+    ] = False,
     device: Annotated[str, typer.Option(help="Where to train.")] = "cpu",
     threads: Threads = None,
     quiet: Quiet = False,
@@ -32,14 +42,25 @@ def train(
     """Train a model on a log, and save it as one file."""
     from neuralcf.data.reading import describe, read
     from neuralcf.models.registry import model_named
+    from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints
 
     started = time.perf_counter()
     recommender = model_named(model)(**settings)
-    check_output(output, input_paths(files, reading))
+    check_output(output, [*input_paths(files, reading), *(start_from or ())])
     events = read(files, **reading)
     for line in [] if quiet else describe(events, short=True):
         note(line)
-    recommender.fit(events, device=device, threads=threads, progress=not quiet).save(output)
+    folder = output.with_name(f"{output.name}.checkpoints")
+    if resume and not has_checkpoints(folder):
+        note(f"There is no checkpoint in {folder}, so training starts from the beginning")
+    how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
+    try:
+        recommender.fit(events, start_from=start_from, checkpoints=folder, resume=resume, **how)
+    except KeyboardInterrupt:
+        _keep_unfinished(getattr(recommender, "interrupted_", None), output)
+        raise
+    recommender.save(output)
+    remove_checkpoints(folder)
     seconds = time.perf_counter() - started
     if as_json:
         show_json(
@@ -57,3 +78,12 @@ def train(
         )
     else:
         show(f"Saved {recommender!r} to {output} after {seconds:.1f} s")
+
+
+def _keep_unfinished(model: "Model | None", output: Path) -> None:
+    """It gets a name of its own, so that it never passes for a finished model or replaces one."""
+    if model is None:
+        note("Stopped before anything was learned.")
+        return
+    model.save(path := output.with_stem(f"{output.stem}.unfinished"))
+    note(f"Stopped. The best model so far is in {path}. Add --resume to go on.")

@@ -1,5 +1,6 @@
 """The table of who touched what, and when."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -115,6 +116,13 @@ class Interactions:
     def time_keys(self) -> Array:
         """Numbers that sort the rows by user and then by time."""
         return self.users.astype(np.int64) * (int(self.moments.max(initial=0)) + 1) + self.moments
+
+    def digest(self) -> str:
+        """Equal for two tables that a model would learn the same from."""
+        columns = self.users, self.items, self.moments, self.seen_weights
+        return hashlib.sha256(
+            b"".join(hashlib.sha256(one.data).digest() for one in columns)
+        ).hexdigest()
 
     def masked(self, keep: Array) -> "Interactions":
         """The marked rows under the same codes. Only here may an id be left without a row."""

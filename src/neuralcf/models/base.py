@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, get_
 
 import numpy as np
 
+from neuralcf import archive
 from neuralcf.arrays import Array, Floats, Weights
 from neuralcf.checks import one_of, optional, whole, yes_or_no
 from neuralcf.data.interactions import Interactions
@@ -18,9 +19,10 @@ from neuralcf.engines.cpu.threads import usable_cores
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import NeuralCFWarning, NotFittedError, SettingError
 from neuralcf.files import FilePath
-from neuralcf.models import answers, file_format
+from neuralcf.models import answers
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.settings import SETTINGS
+from neuralcf.training.checkpoints import Checkpoints
 from neuralcf.training.run import Record, Run, console_for
 
 if TYPE_CHECKING:
@@ -107,12 +109,16 @@ class Model(_HasFields):
         progress: bool | None = None,
         on_epoch: Callable[[Record, Self], None] | None = None,
         start_from: "Sequence[Model | FilePath] | None" = None,
+        checkpoints: FilePath | None = None,
+        resume: bool = False,
     ) -> Self:
         """Learn from anything that `read` takes, and return the model.
 
         `threads` defaults to all usable cores, and `progress` to showing in a terminal or notebook.
         `on_epoch` gets each epoch's record and a copy of the model as it then stands.
         `start_from` gives NeuMF a trained GMF and MLP, or their files, to fuse and fine-tune.
+        `checkpoints` names a folder to save progress in, and `resume` goes on from what is there.
+        After Ctrl-C the model is as it was, and `interrupted_` is the best so far, or None.
         """
         from neuralcf.data.reading import read  # Loading and recommending do without it.
         from neuralcf.models.registry import load
@@ -121,18 +127,25 @@ class Model(_HasFields):
             if on_epoch:
                 on_epoch(record, self.but().adopt(self.known_of(events), Learned(weights)))
 
+        def keep(model: Model, learned: Learned) -> None:
+            self.interrupted_ = model.but().adopt(model.known_of(events), learned)
+
         one_of(["cpu"])("device", device)
+        if resume and checkpoints is None:
+            raise SettingError("resume needs the folder of checkpoints to resume from")
         console = console_for(optional(yes_or_no)("progress", progress))
-        run, events, checked = Run(thread_count(threads), console, watch), read(data), self.but()
+        threads, events, model = thread_count(threads), read(data), self.but()
+        parts = [part if isinstance(part, Model) else load(part) for part in start_from or ()]
         if events.weights is not None and not self.uses_weights:
-            message = (
-                f"{type(self).__name__} does not use the rows' weights; the networks and IALS do"
-            )
+            message = f"{type(self).__name__} does not use the rows' weights"
             warnings.warn(message, NeuralCFWarning, stacklevel=2)
-        if start_from is None:
-            return self.adopt(self.known_of(events), checked.learn(events, run))
-        parts = [part if isinstance(part, Model) else load(part) for part in start_from]
-        return self.adopt(self.known_of(events), checked.learn_from(parts, events, run))
+        job = type(self).__name__, model.get_params(), threads, parts
+        saver = None if checkpoints is None else Checkpoints(checkpoints, resume, events, *job)
+        self.interrupted_: Model | None = None
+        run = Run(threads, console, watch, keep, saver)
+        learned = model.learn_from(parts, events, run) if parts else model.learn(events, run)
+        self.interrupted_ = None
+        return self.adopt(self.known_of(events), learned)
 
     def settle(
         self, events: Interactions, validation: "Validation | None", run: Run
@@ -249,8 +262,8 @@ class Model(_HasFields):
             "chosen": learned.chosen,
             "reading": known.reading,
         }
-        arrays = known.packed() | file_format.prefixed("weights", learned.weights)
-        file_format.write(path, document, arrays)
+        arrays = known.packed() | archive.prefixed("weights", learned.weights)
+        archive.write(path, document, arrays)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "scorer_"}

@@ -75,7 +75,7 @@ class History(IterativeModel):
         def epoch_on(rows: Interactions) -> Epoch:
             return partial(trainer.epoch, rows.timeline, random)
 
-        return Training(trainer, epoch_on, averaging=self.averaging)
+        return Training(trainer, epoch_on, random, averaging=self.averaging)
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return HistoryScorer(self._network(known), weights, known.timeline)

@@ -93,7 +93,7 @@ class IALS(IterativeModel):
             sides = trainer.sides(Sparse(rows.seen, rows.seen_weights), unseen, l2)
             return partial(trainer.epoch, *sides)
 
-        return Training(trainer, epoch_on)
+        return Training(trainer, epoch_on, random)
 
     def _shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
         return {"user_factors": (n_users, self.factors), "item_factors": (n_items, self.factors)}

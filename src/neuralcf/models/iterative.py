@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from neuralcf.data.interactions import Interactions
 from neuralcf.models.base import Model
@@ -26,7 +27,7 @@ class IterativeModel(Model):
         loop = self.but(**chosen).train(events, validation, run)
         if validation:
             loop.close(events, validation.is_large)
-        return Learned(loop.weights, loop.history, chosen | {"best_epoch": loop.best_epoch})
+        return outcome(loop, chosen)
 
     def validation(self, events: Interactions, run: Run) -> Validation | None:
         if self.patience is None or not self.epochs:
@@ -44,10 +45,18 @@ class IterativeModel(Model):
         start: Callable[[], Training] | None = None,
     ) -> Loop:
         """Train up to the best epoch, without the validation rows."""
-        loop = Loop(start or partial(self.start, events, run), run, type(self).__name__)
+
+        def on_best(loop: Loop) -> None:
+            run.keep(self, outcome(loop, {}))
+
+        loop = Loop(start or partial(self.start, events, run), run, type(self).__name__, on_best)
         if validation is None or self.patience is None:
-            loop.exactly(self.epochs, events)
+            loop.until_best(events, self.epochs)
         else:
             validate = partial(self.validate, validation=validation, run=run)
-            loop.until_best(self.epochs, self.patience, validation.rest, validate)
+            loop.until_best(validation.rest, self.epochs, self.patience, validate)
         return loop
+
+
+def outcome(loop: Loop, chosen: dict[str, Any]) -> Learned:
+    return Learned(loop.weights, list(loop.history), chosen | {"best_epoch": loop.best_epoch})

@@ -97,7 +97,7 @@ class NetworkModel(IterativeModel):
 
         # At first a network learns only popularity, and its validation figure stands still.
         warm_up = round(_WARM_UP_STEPS / self._steps(events))
-        return Training(trainer, epoch_on, warm_up, self.averaging)
+        return Training(trainer, epoch_on, random, warm_up, self.averaging)
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return network_scorer(self.network, weights)

@@ -12,6 +12,7 @@ from neuralcf.engines.network import Network
 from neuralcf.errors import SettingError
 from neuralcf.models.base import Model
 from neuralcf.models.gmf import GMF
+from neuralcf.models.iterative import outcome
 from neuralcf.models.learned import Learned
 from neuralcf.models.mlp import MLP, TowerModel
 from neuralcf.training.loop import Training
@@ -108,7 +109,7 @@ class NeuMF(TowerModel):
             return training._replace(warm_up=0)
 
         loop = model.train(events, validation, run, start)
-        return Learned(loop.weights, loop.history, chosen | {"best_epoch": loop.best_epoch})
+        return outcome(loop, chosen)
 
     def _renumbered(self, part: Model, events: Interactions) -> Weights:
         """A part's weights under these rows' codes. Ids that are new to it start at random."""

@@ -1,9 +1,9 @@
 """The models by name, and opening a saved one."""
 
+from neuralcf import archive
 from neuralcf.checks import one_of
 from neuralcf.errors import ModelFileError
 from neuralcf.files import FilePath
-from neuralcf.models import file_format
 from neuralcf.models.base import Model
 from neuralcf.models.ease import EASE
 from neuralcf.models.fusion import Fusion
@@ -29,11 +29,11 @@ def model_named(name: str) -> type[Model]:
 
 def load(path: FilePath) -> Model:
     """Open a file that `save` wrote. It needs nothing else, and runs no code."""
-    document, arrays = file_format.read(path)
+    document, arrays = archive.read(path)
     try:
         model = model_named(document["model"])(**document["settings"])
         known = Known.unpacked(arrays, document["reading"])
-        weights = file_format.under("weights", arrays)
+        weights = archive.under("weights", arrays)
         model.settled(document["chosen"]).check_weights(weights, known)
         return model.adopt(known, Learned(weights, document["history"], document["chosen"]))
     except (LookupError, TypeError, ValueError) as error:

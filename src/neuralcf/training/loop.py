@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from neuralcf.arrays import Weights
+from neuralcf.archive import prefixed, under
+from neuralcf.arrays import Array, Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.errors import TrainingError
 from neuralcf.training.run import Record, Run
@@ -25,64 +26,87 @@ class Trainer(Protocol):
 
     def load(self, weights: Weights) -> None: ...
 
+    def state(self) -> list[Array]:
+        """The live arrays that, copied back, make training go on exactly as it would have."""
+
 
 class Training(NamedTuple):
     """What a model hands to the loop."""
 
     trainer: Trainer
     epoch_on: Callable[[Interactions], Epoch]
+    random: np.random.Generator
+    """The generator that the epochs draw from."""
     warm_up: int = 0
     """Epochs before which training never stops."""
     averaging: float = 0.0
     """The result is a moving average over the epochs' weights, which keeps this much each time."""
 
 
-@dataclass
 class Loop:
     """Drives a trainer. Each epoch is recorded in `history`, and the result is `weights`."""
 
-    start: Callable[[], Training]
-    run: Run
-    stage: str
-    history: list[Record] = field(default_factory=list)
-    best_epoch: int = 0
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        start: Callable[[], Training],
+        run: Run,
+        stage: str,
+        on_best: Callable[["Loop"], None],
+    ) -> None:
+        self.start, self.run, self.stage, self.on_best = start, run, stage, on_best
+        self.history: list[Record] = []
+        self.best_epoch = 0
         self._begin()
 
     def _begin(self) -> None:
         self.training, self.epochs_done = self.start(), 0
-        self.weights = self.training.trainer.weights()
-
-    def exactly(self, epochs: int, rows: Interactions) -> None:
-        epoch = self.training.epoch_on(rows)
-        for _ in range(epochs):
-            self._step(epoch, None)
-        self.best_epoch = epochs
+        self.weights = self.best_weights = self.training.trainer.weights()
 
     def until_best(
-        self, epochs: int, patience: int, rows: Interactions, validate: Callable[[Weights], float]
+        self,
+        rows: Interactions,
+        epochs: int,
+        patience: int | None = None,
+        validate: Callable[[Weights], float] | None = None,
     ) -> None:
-        """Stop after `patience` epochs without a new best figure, and go back to the best one."""
-        epoch, best, best_weights = self.training.epoch_on(rows), -math.inf, self.weights
-        for number in range(1, epochs + 1):
-            if (figure := self._step(epoch, validate)["validation"]) > best:
-                best, best_weights, self.best_epoch = figure, self.weights, number
-            elif number >= max(self.best_epoch + patience, self.training.warm_up):
-                break
-        self.weights, self.epochs_done = best_weights, self.best_epoch
-        self.training.trainer.load(best_weights)
+        """Stop after `patience` epochs without a new best figure, and go back to the best one.
+
+        Without `validate`, the latest epoch is the best.
+        """
+        epoch, checkpoint = self.training.epoch_on(rows), self._resume()
+        while self.epochs_done < min(
+            epochs, max(self.best_epoch + (patience or epochs), self.training.warm_up)
+        ):
+            started, label = time.perf_counter(), f"{self.stage}: epoch {self.epochs_done + 1}"
+            loss = self._train(epoch, label)
+            figure = validate(self.weights) if validate else None
+            is_best = figure is None or all(figure > one["validation"] for one in self.history)
+            record = {"stage": self.stage, "epoch": self.epochs_done, "loss": loss}
+            self.history.append(record | {"validation": figure})
+            if is_best:
+                self.best_weights, self.best_epoch = self.weights, self.epochs_done
+                self.on_best(self)
+            self._save(checkpoint)
+            checked = "" if figure is None else f"  validation {figure:.4f}"
+            self.run.say(
+                f"{label}  loss {loss:.4f}{checked}  {time.perf_counter() - started:.1f} s"
+            )
+            if self.run.watch:
+                self.run.watch(self.history[-1], self.weights)
+        self.weights, self.epochs_done = self.best_weights, self.best_epoch
+        self.training.trainer.load(self.weights)
 
     def close(self, rows: Interactions, afresh: bool) -> None:
         """Learn the held-out rows too: go on from the best epoch for a while, or start over."""
-        epochs = self.best_epoch if afresh else math.ceil(self.best_epoch * _CLOSING_SHARE)
+        more = 0 if afresh else math.ceil(self.best_epoch * _CLOSING_SHARE)
         how = "starting over" if afresh else "going on"
         self.run.say(f"{self.stage}: epoch {self.best_epoch} was best; {how} with all rows")
         if afresh:
             self._begin()
-        epoch = self.training.epoch_on(rows)
-        for number in range(epochs):
-            self._train(epoch, f"{self.stage}: closing epoch {number + 1}")
+        epoch, checkpoint = self.training.epoch_on(rows), self._resume()
+        while self.epochs_done < self.best_epoch + more:
+            self._train(epoch, f"{self.stage}: epoch {self.epochs_done + 1}, on all rows")
+            self._save(checkpoint)
 
     def _train(self, epoch: Epoch, label: str) -> float:
         with self.run.bar(label) as advance:
@@ -99,15 +123,25 @@ class Loop:
         self.weights, self.epochs_done = weights, self.epochs_done + 1
         return loss
 
-    def _step(self, epoch: Epoch, validate: Callable[[Weights], float] | None) -> Record:
-        number, started = len(self.history) + 1, time.perf_counter()
-        label = f"{self.stage}: epoch {number}"
-        loss = self._train(epoch, label)
-        figure = validate(self.weights) if validate else None
-        record = {"stage": self.stage, "epoch": number, "loss": loss, "validation": figure}
-        self.history.append(record)
-        checked = "" if figure is None else f"  validation {figure:.4f}"
-        self.run.say(f"{label}  loss {loss:.4f}{checked}  {time.perf_counter() - started:.1f} s")
-        if self.run.watch:
-            self.run.watch(record, self.weights)
-        return record
+    def _save(self, path: Path | None) -> None:
+        if path and self.run.checkpoints:
+            random = self.training.random.bit_generator.state
+            document = {"loop": [self.history, self.best_epoch, self.epochs_done], "random": random}
+            arrays = {str(n): array for n, array in enumerate(self.training.trainer.state())}
+            arrays |= prefixed("now", self.weights) | prefixed("best", self.best_weights)
+            self.run.checkpoints.write_if_due(path, document, arrays)
+
+    def _resume(self) -> Path | None:
+        """Take up the next checkpoint, if it is there. Returns where to save."""
+        if self.run.checkpoints is None:
+            return None
+        path = next(self.run.checkpoints.paths)
+        if saved := self.run.checkpoints.read(path):
+            document, arrays = saved
+            self.history, self.best_epoch, self.epochs_done = document["loop"]
+            self.training.random.bit_generator.state = document["random"]
+            for number, array in enumerate(self.training.trainer.state()):
+                array[...] = arrays[str(number)]
+            self.weights, self.best_weights = under("now", arrays), under("best", arrays)
+            self.run.say(f"{self.stage}: resuming after epoch {self.epochs_done}")
+        return path

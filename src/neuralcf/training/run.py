@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from neuralcf.arrays import Weights
+
+if TYPE_CHECKING:
+    from neuralcf.training.checkpoints import Checkpoints
 
 Record: TypeAlias = dict[str, Any]
 """One epoch: its `stage`, `epoch`, training `loss` and `validation` NDCG (or None)."""
@@ -21,6 +24,9 @@ class Run:
     """Where progress goes; None for silence."""
     watch: Callable[[Record, Weights], None] | None = None
     """Called after each epoch, with the weights as they then stand."""
+    keep: Callable[[Any, Any], None] = lambda _, __: None
+    """Takes the best model so far and what it has learned, in case the fit is interrupted."""
+    checkpoints: "Checkpoints | None" = None
     speaks: bool = True
 
     def unwatched(self) -> "Run":
@@ -28,7 +34,7 @@ class Run:
 
     def in_brief(self) -> "Run":
         """For a part of a larger job: progress bars, but no lines."""
-        return replace(self, watch=None, speaks=False)
+        return replace(self, watch=None, keep=lambda _, __: None, speaks=False)
 
     def say(self, text: str) -> None:
         if self.console and self.speaks:

@@ -46,6 +46,9 @@ class ALSTrainer:
         for name, view in self._views().items():
             view[:] = weights[name]
 
+    def state(self) -> list[Array]:
+        return [self.users, self.items]
+
     def _views(self) -> Weights:
         users, items = self.users[:, : self.size], self.items[:, : self.size]
         return {"user_factors": users, "item_factors": items}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from neuralcf.engines.cpu import sequences as kernels
 from neuralcf.engines.cpu.history import backward, forward
 from neuralcf.engines.cpu.memory import aligned, padded
 from neuralcf.engines.cpu.sequences import MASKED, Examples
-from neuralcf.engines.cpu.threads import blas_threads, weighed_spans
+from neuralcf.engines.cpu.threads import blas_threads, pool_of, weighed_spans
 from neuralcf.engines.cpu.tower import MASK_OFFSETS
 from neuralcf.engines.cpu.vector import WIDTH
 from neuralcf.engines.history import HistoryNetwork
@@ -114,7 +113,7 @@ class HistoryTrainer:
             return self.find_gradients(lane, batch)
 
         losses: list[float] = []
-        with blas_threads(1), ThreadPoolExecutor(self.lanes) as pool:
+        with blas_threads(1), pool_of(self.lanes) as pool:
             each: Callable[..., Iterable[float]] = pool.map if self.lanes > 1 else map
             for first in range(0, len(jobs), self.lanes):
                 step = jobs[first : first + self.lanes]

@@ -1,6 +1,10 @@
 """Item-to-item models: a user's score for an item is a weighted sum over the user's history."""
 
+import ctypes
+from importlib import import_module
+
 import numpy as np
+from numba.extending import get_cython_function_address
 
 from neuralcf.arrays import Array, Codes, Floats, Lists
 from neuralcf.engines.cpu.sparse import (
@@ -11,7 +15,7 @@ from neuralcf.engines.cpu.sparse import (
     sparse_product,
     work_of,
 )
-from neuralcf.engines.cpu.threads import blas_threads, in_parallel, spans, weighed_spans
+from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighed_spans
 from neuralcf.engines.cpu.top_k import best_of
 from neuralcf.engines.scorer import Scorer
 
@@ -69,21 +73,27 @@ def gram_matrix(rows: Sparse, columns: int, threads: int) -> Floats:
 
 def ease_weights(gram: Floats, l2: Array, threads: int) -> Floats:
     """`I - P / diag(P)` for `P = (gram + diag(l2))^-1`. It overwrites `gram`."""
-    from scipy.linalg.lapack import spotrf, spotri
-
     gram[np.diag_indices_from(gram)] += l2
-    with blas_threads(threads):
-        factor, failed = spotrf(gram.T, clean=False, overwrite_a=True)
-        if failed:
+    import_module("scipy.linalg")  # Its BLAS must be loaded before its threads can be limited.
+    with blas_threads(threads), pool_of(1) as pool:
+        if any(pool.submit(_lapack, name, gram).result() for name in ("spotrf", "spotri")):
             raise np.linalg.LinAlgError
-        inverse: Array = spotri(factor, overwrite_c=True)[0].T
-    for span in spans(len(inverse), _STRIPE):  # LAPACK fills in only the lower triangle.
-        corner = np.tril(inverse[span, span])
-        inverse[span, span] = corner + np.tril(corner, -1).T
-        inverse[span, span.stop :] = inverse[span.stop :, span].T
-    inverse /= -inverse.diagonal()
-    np.fill_diagonal(inverse, 0)
-    return inverse
+    for span in spans(len(gram), _STRIPE):  # LAPACK fills in only the lower triangle.
+        corner = np.tril(gram[span, span])
+        gram[span, span] = corner + np.tril(corner, -1).T
+        gram[span, span.stop :] = gram[span.stop :, span].T
+    gram /= -gram.diagonal()
+    np.fill_diagonal(gram, 0)
+    return gram
+
+
+def _lapack(name: str, matrix: Floats) -> int:
+    """In place, and without the interpreter's lock, which SciPy's wrappers hold against Ctrl-C."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
+    size, failed = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
+    routine(b"U", size, matrix.ctypes.data, size, ctypes.byref(failed))
+    return failed.value
 
 
 class SparseNeighbourScorer(Scorer):

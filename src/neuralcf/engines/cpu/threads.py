@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar, cast
@@ -33,8 +33,18 @@ def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int
     jobs = list(jobs)
     if min(threads, len(jobs)) <= 1:
         return [work(job) for job in jobs]
-    with ThreadPoolExecutor(threads) as pool:
+    with pool_of(threads) as pool:
         return list(pool.map(work, jobs))
+
+
+@contextmanager
+def pool_of(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Ctrl-C does not wait for running jobs, which may be compiling or deep in a solver."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def spans(count: int, most: int) -> Iterator[slice]:

@@ -100,7 +100,6 @@ class NetworkTrainer:
         self.learner.tower_states[1:] = self.learner.tower_states[0]
 
     def state(self) -> list[Array]:
-        """The live arrays that, copied back, make training go on exactly as it would have."""
         return [self.learner.table.rows, self.learner.tower_states, self.steps]
 
     def epoch(

@@ -48,7 +48,7 @@ class HeadSearch:
     def over(
         cls, evidence: Evidence, owners: Array, name: str, question: Question, seed: int, run: Run
     ) -> "HeadSearch":
-        users, targets, barred, _ = question
+        users, targets, barred = question[:3]
 
         def collect(span: slice) -> Cases:
             which, random = (

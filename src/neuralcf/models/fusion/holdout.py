@@ -58,6 +58,8 @@ class Question(NamedTuple):
     barred: Lists
     repeating: bool
     """People take things again, so their own items compete too."""
+    answered: Array
+    """Marks every user who has a held-out row, chosen for the question or not."""
 
 
 def questions_of(
@@ -76,6 +78,9 @@ def questions_of(
         targets = answers.where(sampled & (repeating | ~again))
         users = np.flatnonzero(targets.lengths).astype(np.int32)
         if len(users) >= _FEWEST_USERS:
+            answered = np.bincount(events.users[rows], minlength=events.n_users) > 0
             barred = answers if repeating else events.seen
-            questions[name] = Question(users, targets.take(users), barred.take(users), repeating)
+            questions[name] = Question(
+                users, targets.take(users), barred.take(users), repeating, answered
+            )
     return questions

@@ -1,11 +1,14 @@
 """NCF's interaction layers over the scores of pre-trained parts."""
 
 import time
+from collections import ChainMap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from neuralcf.archive import prefixed, under
 from neuralcf.arrays import Array, Weights, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.evidence import Evidence, Shortlister
@@ -15,10 +18,11 @@ from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models import file_format
 from neuralcf.models.base import Model
-from neuralcf.models.file_format import prefixed, require, require_floats, under
+from neuralcf.models.file_format import require, require_floats
 from neuralcf.models.fusion import parts as part_models
 from neuralcf.models.fusion.head import HeadSearch, choose_parts, plain_blend
-from neuralcf.models.fusion.holdout import hold_out, questions_of
+from neuralcf.models.fusion.holdout import Question, hold_out, questions_of
+from neuralcf.models.fusion.parts import Trained
 from neuralcf.models.fusion.signals import fit_logistic, logistic, repeat_scorers, signals_of
 from neuralcf.models.learned import Known, Learned
 from neuralcf.text import table
@@ -30,7 +34,6 @@ if TYPE_CHECKING:
 
 Parts: TypeAlias = Sequence[str] | dict[str, dict[str, Any]]
 
-_RECENT_DECAYS = (0.5, 0.9)
 _NEGLIGIBLE = 1e-3
 _CATALOGUE_A_SHORTLIST = 20
 # The period's probabilities are flatter than the next row's, and need this to be heard at all.
@@ -70,55 +73,62 @@ class Fusion(Model):
         random = self.generator("Fusion")
         held = hold_out(events, self.horizon, random)
         validation = Validation.cut_from(events, random, np.any(list(held.values()), axis=0))
-        rest = validation.rest if validation else events
-        questions = questions_of(events, rest, held, random) if validation else {}
-        if not questions:
-            validation, rest = None, events
-        trained = {}
+        questions = questions_of(events, validation.rest, held, random) if validation else {}
+        trained, signals = {}, signals_of(events)
         for name, model in self._first_models(events).items():
-            started = time.perf_counter()
-            trained[name] = part_models.train(name, model, events, validation, run.in_brief())
+            started, checked = time.perf_counter(), validation if questions else None
+            trained[name] = part_models.train(name, model, events, checked, run.in_brief())
             run.say(f"Fusion: trained {name} in {time.perf_counter() - started:.1f} s")
+            blend = self._blend(trained, signals, self.known_of(events))
+            run.keep(self, blend)
+        if not (validation and questions):
+            run.say("Fusion: too few users to learn from, so the parts count equally")
+            return blend
 
-        settled = self.but(parts={name: part.model.get_params() for name, part in trained.items()})
+        heads, figure, report = self._learn_heads(trained, questions, validation.rest, run)
+        run.say(f"Fusion: NDCG@10 on the held-out rows is {figure:.4f}")
+        run.say(table(list(report[0]), [list(row.values()) for row in report]))
+        run.say("Fusion: bringing the parts up to date with the held-out rows")
+        kept = {row["part"]: trained[row["part"]] for row in report if row["kept"]}
+        weights, chosen = _joined({n: replace(p, weights=p.finish()) for n, p in kept.items()})
+        chosen |= {"validation": figure, "contributions": report}
+        return Learned(weights | signals | heads, blend.history, chosen)
+
+    def _blend(self, trained: dict[str, Trained], signals: Weights, known: Known) -> Learned:
+        """The parts as they are, counting equally."""
+        weights, chosen = _joined(trained)
+        scores = sum(part_models.score_count(n, p.model, known) for n, p in trained.items())
+        is_score = np.arange(scores + sum(map(len, signals.values()))) < scores
+        head = prefixed("next", plain_blend(is_score, self.generator("blend")))
+        history = [record for part in trained.values() for record in part.history]
+        chosen |= {"validation": None, "contributions": []}
+        return Learned(weights | signals | head, history, chosen)
+
+    def _learn_heads(
+        self,
+        trained: dict[str, Trained],
+        questions: dict[str, Question],
+        rest: Interactions,
+        run: Run,
+    ) -> tuple[Weights, float, list[dict[str, Any]]]:
+        """Returns their weights, their NDCG on the held-out rows, and a report on each part."""
         repeating = any(question.repeating for question in questions.values())
-        facts = {"repeats": np.ones(1, np.float32)} if repeating else {}
-        early = facts | signals_of(rest)
-        for name, part in trained.items():
-            early |= prefixed(name, part.weights)
-        evidence, owners = settled._evidence(early, self.known_of(rest))
+        heads = {"repeats": np.ones(1, np.float32)} if repeating else {}
+        (weights, chosen), signals = _joined(trained), signals_of(rest)
+        known, random = self.known_of(rest), self.generator("heads")
+        evidence, owners = self.settled(chosen)._evidence(weights | signals | heads, known)
         searches = {
             name: HeadSearch.over(evidence, owners, name, question, new_key(random), run)
             for name, question in questions.items()
         }
-        report: list[dict[str, Any]] = []
-        kept, figure = list(trained), None
-        if searches:
-            needed = kept if self.parts else ["itemknn"] * bool(evidence.shortlister)
-            figure, report = choose_parts(searches.values(), kept, needed)
-            kept = [row["part"] for row in report if row["kept"]]
-            run.say(f"Fusion: NDCG@10 on the held-out rows is {figure:.4f}")
-            run.say(table(list(report[0]), [list(row.values()) for row in report]))
-        else:
-            run.say("Fusion: too few users to learn from, so the parts count equally")
-            facts |= prefixed("next", plain_blend(owners != "", random))
+        needed = list(trained) if self.parts else ["itemknn"] * bool(evidence.shortlister)
+        figure, report = choose_parts(searches.values(), list(trained), needed)
         for name, search in searches.items():
-            facts |= prefixed(name, search.fit(kept))
+            heads |= prefixed(name, search.fit([row["part"] for row in report if row["kept"]]))
         if len(searches) > 1:
-            returned = np.bincount(events.users[held["period"]], minlength=events.n_users) > 0
-            known = rest.seen.lengths > 0
-            facts["returning"] = fit_logistic(early["user_signals"][:, known], returned[known])
-
-        run.say("Fusion: bringing the parts up to date with the held-out rows")
-        weights = facts | signals_of(events)
-        for name in kept:
-            weights |= prefixed(name, trained[name].finish())
-        chosen = {
-            "parts": {name: trained[name].model.get_params() for name in kept},
-            "validation": figure,
-            "contributions": report,
-        }
-        return Learned(weights, [row for part in trained.values() for row in part.history], chosen)
+            there, returned = rest.seen.lengths > 0, questions["period"].answered
+            heads["returning"] = fit_logistic(signals["user_signals"][:, there], returned[there])
+        return heads, figure, report
 
     def _first_models(self, events: Interactions) -> dict[str, Model]:
         usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "mf", "history"]
@@ -139,7 +149,7 @@ class Fusion(Model):
     def _evidence(self, weights: Weights, known: Known) -> tuple[Evidence, Array]:
         """What the head is told, and which part each feature comes from."""
         timeline, histories = known.timeline, [Sparse.of_ones(known.seen)]
-        for decay in _RECENT_DECAYS if known.times else ():
+        for decay in part_models.RECENT_DECAYS if known.times else ():
             histories.append(Sparse(timeline.lists, timeline.recency(decay)).above(_NEGLIGIBLE))
         scorers = {
             name: part_models.scorers_of(name, model, under(name, weights), known, histories)
@@ -148,7 +158,9 @@ class Fusion(Model):
         shortlister = None
         if "itemknn" in scorers and self.shortlist and self._is_shortlisted(known.n_items):
             # With times, what is recent counts for more, and the old is not forgotten.
-            voters = Sparse(timeline.lists, timeline.recency(_RECENT_DECAYS[-1]) + np.float32(0.1))
+            voters = Sparse(
+                timeline.lists, timeline.recency(part_models.RECENT_DECAYS[-1]) + np.float32(0.1)
+            )
             similar = file_format.unpack_sparse("itemknn.similar", weights)
             popular = np.argsort(-popularity(known.seen, known.n_items), kind="stable")
             shortlister = Shortlister(voters, similar, known.seen, popular, self.shortlist)
@@ -194,3 +206,10 @@ def _heads_in(weights: Weights) -> list[str]:
 
 def _settings_of(parts: Parts | None) -> dict[str, dict[str, Any]]:
     return dict(parts) if isinstance(parts, dict) else {name: {} for name in parts or ()}
+
+
+def _joined(trained: dict[str, Trained]) -> tuple[Weights, dict[str, Any]]:
+    """The parts' weights under their names, and their settings."""
+    weights = [prefixed(name, part.weights) for name, part in trained.items()]
+    settings = {name: part.model.get_params() for name, part in trained.items()}
+    return dict(ChainMap(*weights)), {"parts": settings}

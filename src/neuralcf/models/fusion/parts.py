@@ -36,8 +36,16 @@ USUAL: dict[str, Model] = {
 }
 """Each part as Fusion sets it. Epochs past these add time, and nothing to the whole."""
 FOR_SHORTLISTS = {"weighting": "walk", "neighbours": 300}
+RECENT_DECAYS = (0.5, 0.9)
 _STRETCH = 20
 _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
+
+
+def score_count(name: str, model: Model, known: Known) -> int:
+    """With times, a neighbour model also scores recent histories; `nearby` scores only those."""
+    if known.times is None or not isinstance(model, NeighbourModel):
+        return 1
+    return len(RECENT_DECAYS) + (name != "nearby")
 
 
 def scorers_of(
@@ -46,8 +54,9 @@ def scorers_of(
     """`histories` are the whole ones and then, with times, the recent ones."""
     if not isinstance(model, NeighbourModel):
         return [model.make_scorer(weights, known)]
-    recent_only = name == "nearby" and len(histories) > 1
-    return [model.scorer_over(rows, weights) for rows in histories[recent_only:]]
+    return [
+        model.scorer_over(rows, weights) for rows in histories[-score_count(name, model, known) :]
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,62 @@
+"""Saving a fit as it goes, so that a broken run can go on to the same result.
+
+A fit is repeatable, so its runs of epochs come in the same order each time. Each has a numbered
+file with its latest state. Whatever has no file is simply worked out again.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from neuralcf import __version__, archive
+from neuralcf.arrays import Weights
+from neuralcf.data.interactions import Interactions
+from neuralcf.errors import SettingError
+from neuralcf.files import FilePath, make_folder
+
+_LEAST_SECONDS = 1.0
+_WORK_FOR_EACH_SAVE = 20  # So that saving takes at most a twentieth of the time.
+_ENDING = ".ncf-checkpoint"
+
+
+class Checkpoints:
+    def __init__(self, folder: FilePath, resume: bool, events: Interactions, *job: object) -> None:
+        """`job` is everything but the rows that the result depends on."""
+        self.folder, self.resume = Path(folder), resume
+        self.job = hashlib.sha256(repr((__version__, events.digest(), job)).encode()).hexdigest()
+        self.paths: Iterator[Path] = (self.folder / f"{number}{_ENDING}" for number in count())
+        self.due = time.monotonic() + _LEAST_SECONDS
+
+    def read(self, path: Path) -> tuple[dict[str, Any], Weights] | None:
+        if not (self.resume and path.exists()):
+            return None
+        document, arrays = archive.read(path)
+        if document.get("job") != self.job:
+            raise SettingError(
+                f"the checkpoint in {self.folder} is of other rows, settings or threads, or of "
+                "another release: repeat the first command exactly, or do not resume"
+            )
+        return document, arrays
+
+    def write_if_due(self, path: Path, document: dict[str, Any], arrays: Weights) -> None:
+        if (started := time.monotonic()) >= self.due:
+            make_folder(self.folder)
+            archive.write(path, document | {"job": self.job}, arrays)
+            took = time.monotonic() - started
+            self.due = started + max(_LEAST_SECONDS, _WORK_FOR_EACH_SAVE * took)
+
+
+def has_checkpoints(folder: Path) -> bool:
+    return any(folder.glob(f"*{_ENDING}"))
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Only our own files go, and the folder only if that empties it."""
+    for path in folder.glob(f"*{_ENDING}"):
+        path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
