@@ -60,6 +60,16 @@ def test_splitting_by_time_says_what_repeats(command):
     assert (len(ncf.read("a.parquet")), len(ncf.read("b.csv"))) == (1, 2)
 
 
+def test_names_and_weights_survive_a_split(command):
+    planted().assign(title=lambda rows: rows["item_id"].str.upper(), n=2).to_csv(
+        "o.csv", index=False
+    )
+    command("split o.csv --name-column title --weight-column n")
+    assert set(ncf.read("train.csv").weights) == {2}
+    command("train train.csv -o m.ncf --model gmf --epochs 1")
+    assert "CLUB" in command("recommend m.ncf --user user-0").out
+
+
 def test_ids_stay_text_in_spreadsheets_and_terminals(command):
     ids = ["=1+1", "@ann", "-x", "'=y", "\x1b[31m[bold]red"]
     pd.DataFrame({"user": range(5), "item": ids}).to_parquet("o.parquet")

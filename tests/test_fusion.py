@@ -78,7 +78,8 @@ def test_ten_users():
     assert share_in_own_club(ncf.Fusion().fit(rows).recommend(k=2), clubs=2) > 0.9
 
 
-def test_what_people_take_again_comes_first_when_seen_items_count():
+@pytest.mark.parametrize("timed", [True, False])
+def test_what_people_take_again_comes_first_when_seen_items_count(timed):
     """Each week a user takes two of three staples, and one item at random."""
     random, rows = np.random.default_rng(0), []
     for user in range(200):
@@ -87,7 +88,7 @@ def test_what_people_take_again_comes_first_when_seen_items_count():
             basket = [*random.choice(staples, 2, replace=False), random.integers(150)]
             rows += [(user, item, week) for item in basket]
     train, test = ncf.split_by_time(pd.DataFrame(rows, columns=COLUMNS), 14, keep_repeats=True)
-    model = ncf.Fusion().fit(train)
+    model = ncf.Fusion().fit(train.to_pandas().iloc[:, : 2 + timed])
     assert ncf.evaluate(model, test, k=3, exclude_seen=False)["precision"] > 0.85
 
 
@@ -98,7 +99,12 @@ def test_a_shortlist_finds_the_same_items_and_still_fills_long_lists(timed):
     model = ncf.Fusion(shortlist=10).fit(rows)
     assert model.scorer_.evidence.shortlister
     assert share_in_own_club(model.recommend(k=3), clubs=30) > 0.95
-    assert len(model.recommend("user-0", k=200)) == 200
+    long = model.recommend(k=200)
+    assert len(long) == 900 * 200
+    pd.testing.assert_frame_equal(
+        long[long["rank"] <= 10].reset_index(drop=True), model.recommend()
+    )
+    assert "shortlist" in ncf.evaluate(model, long.iloc[:9, :2]).protocol
     lists = model.recommend(["user-0", "user-1"], k=5, exclude_seen=False)
     assert model.predict(lists["user_id"], lists["item_id"]) == pytest.approx(
         lists["score"], abs=1e-4
@@ -113,6 +119,15 @@ def test_what_is_held_out_is_newer_than_what_is_kept(shop):
     assert (rows["timestamp"] == newest)[held["next"][~held["period"]]].all()
     assert list(hold_out(shop, "period", np.random.default_rng(0))) == ["period"]
     assert list(hold_out(shop, "next", np.random.default_rng(0))) == ["next"]
+
+
+def test_a_period_is_found_in_coarse_times_or_refused(shop):
+    quarters = shop.to_pandas().assign(timestamp=shop.moments * 4 // 300)
+    events = ncf.read(quarters[quarters["timestamp"] < 3])
+    period = hold_out(events, "period", np.random.default_rng(0))["period"]
+    assert (period == (events.times == 2)).all()
+    with pytest.raises(ncf.SettingError, match="needs times"):
+        ncf.Fusion(horizon="period").fit(quarters.iloc[:, :2])
 
 
 def test_logistic_regression_against_scikit_learn():

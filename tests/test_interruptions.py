@@ -77,6 +77,14 @@ def test_a_checkpoint_of_another_job_is_refused(interrupt_at, tmp_path):
             model.fit(rows, checkpoints=tmp_path, resume=True)
 
 
+def test_an_earlier_jobs_checkpoints_do_not_block_resuming(interrupt_at, tmp_path):
+    for model, stop in (ncf.GMF(epochs=4, random_state=1), 7), (ncf.GMF(epochs=4), 3):
+        interrupt_at(stop)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(ROWS, checkpoints=tmp_path)
+    assert len(model.fit(ROWS, checkpoints=tmp_path, resume=True).history_) == 4
+
+
 def test_the_command_keeps_the_best_so_far_and_resumes(command, interrupt_at):
     planted().to_csv("orders.csv", index=False)
     line = "train orders.csv -o shop.ncf --model gmf --epochs 9"
@@ -89,7 +97,7 @@ def test_the_command_keeps_the_best_so_far_and_resumes(command, interrupt_at):
     Path("shop.ncf").unlink()
     assert "resuming after epoch 4" in command(f"{line} --resume").err
     assert Path("shop.ncf").read_bytes() == finished
-    assert not Path("shop.ncf.checkpoints").exists()
+    assert sorted(path.name for path in Path().iterdir()) == ["orders.csv", "shop.ncf"]
 
 
 def test_a_real_ctrl_c(tmp_path):

@@ -91,6 +91,13 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")
 
 
+def test_saving_keeps_a_files_permissions(tmp_path):
+    (path := tmp_path / "model.ncf").touch()
+    path.chmod(0o640)
+    ncf.Popularity().fit(planted()).save(path)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
 def test_a_setting_changed_after_fitting_does_not_reach_the_file(tmp_path):
     model = ncf.GMF(epochs=1).fit(planted())
     model.factors = 99

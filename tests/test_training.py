@@ -134,6 +134,22 @@ def test_numbers_and_their_spelling_are_one_id_but_leading_zeros_make_another():
         model.predict([5, 5], [7, 7, 7])
 
 
+def test_a_whole_number_with_a_zero_decimal_is_found_either_way():
+    model = ncf.Popularity().fit(pd.DataFrame({"user": [1, 1, 1], "item": ["x", "2.0", "x.0"]}))
+    assert model.predict("1.0", [2, "2.0", "x.0.0"]) == pytest.approx([1, 1, np.nan], nan_ok=True)
+
+
+def test_the_wrong_kind_of_argument_is_named():
+    with pytest.raises(ncf.DataError, match="not as a table"):
+        ncf.Popularity().fit(ROWS).recommend(ROWS.head(2))
+    with pytest.raises(ncf.DataError, match="two sides"):
+        ncf.Popularity().fit(ncf.leave_one_out(ROWS))
+    with pytest.raises(ncf.SettingError, match="trained model"):
+        ncf.evaluate("shop.ncf", ROWS)
+    with pytest.raises(ncf.SettingError, match="a GMF with"):
+        ncf.NeuMF().fit(ROWS, start_from=ncf.GMF(epochs=0).fit(ROWS))
+
+
 def test_a_sparse_matrix_trains_like_its_rows():
     rows = pd.DataFrame(np.argwhere(np.eye(30, k=1) + np.eye(30)), columns=["user", "item"])
     matrix = scipy.sparse.coo_array((np.ones(len(rows)), (rows["user"], rows["item"])))

@@ -17,7 +17,9 @@ FilePath: TypeAlias = str | os.PathLike[str]
 def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a draft to write. It takes the place of `path`, whole, if the block ends well."""
     with _draft(path) as (draft, target):
+        mode = draft.stat().st_mode
         yield draft
+        draft.chmod(mode)  # Some writers put a private file of their own in its place.
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
         draft.replace(target)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neuralcf.cli.console import note
+from neuralcf.cli.console import note, show_json
 from neuralcf.cli.options import AsJson, IncludeSeen, ModelFile, Quiet, Threads
 from neuralcf.cli.tables import check_table_output, print_table, write_table
 from neuralcf.errors import SettingError
@@ -63,5 +63,7 @@ def recommend(
         print_table(pieces(), as_json)
         return
     rows = write_table(output, pieces())
-    if not quiet:
+    if as_json:
+        show_json({"path": str(output), "rows": rows, "users": len(users)})
+    elif not quiet:
         note(f"Wrote {counted(rows, 'row')} for {counted(len(users), 'user')} to {output}")

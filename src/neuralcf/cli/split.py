@@ -9,7 +9,7 @@ from neuralcf.cli.console import note, show, show_json
 from neuralcf.cli.options import AsJson, Files, Seed, input_paths
 from neuralcf.cli.reading import with_reading_options
 from neuralcf.cli.tables import check_table_output, write_table
-from neuralcf.errors import OutputError
+from neuralcf.errors import OutputError, SettingError
 from neuralcf.text import counted
 
 
@@ -37,6 +37,8 @@ def split(
     import neuralcf as ncf
     from neuralcf.data.reading import describe
 
+    if keep_repeats is not None and at is None:
+        raise SettingError("--keep-repeats and --drop-repeats go with --at")
     if train.resolve() == test.resolve():
         raise OutputError("--train and --test name the same file")
     for path in train, test:
@@ -50,7 +52,10 @@ def split(
         sides = ncf.split_by_time(events, at, keep_repeats=keep_repeats)
     written = {}
     for name, path, side in zip(("train", "test"), (train, test), sides, strict=True):
-        rows = write_table(path, [side.to_pandas()])
+        frame = side.to_pandas()
+        if side.item_names is not None:
+            frame["item_name"] = side.item_names[side.items]
+        rows = write_table(path, [frame])
         written[name] = {"path": str(path), "rows": rows, "users": side.n_users}
         if not as_json:
             show(f"Wrote {counted(rows, 'row')} of {counted(side.n_users, 'user')} to {path}")

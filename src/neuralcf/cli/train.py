@@ -10,6 +10,7 @@ from neuralcf.cli.console import note, show, show_json
 from neuralcf.cli.options import AsJson, Files, Quiet, Threads, input_paths
 from neuralcf.cli.reading import with_reading_options
 from neuralcf.cli.settings import with_settings
+from neuralcf.errors import SettingError
 from neuralcf.files import check_output
 
 if TYPE_CHECKING:
@@ -41,26 +42,36 @@ def train(
 ) -> None:
     """Train a model on a log, and save it as one file."""
     from neuralcf.data.reading import describe, read
-    from neuralcf.models.registry import model_named
+    from neuralcf.models.registry import MODELS, model_named
     from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints
 
     started = time.perf_counter()
-    recommender = model_named(model)(**settings)
+    kind = model_named(model)
+    if foreign := next((name for name in settings if name not in kind.setting_names()), None):
+        takers = [name for name, other in MODELS.items() if foreign in other.setting_names()]
+        raise SettingError(
+            f"{kind.__name__} has no setting {foreign!r}: it is for --model {', '.join(takers)}"
+        )
+    recommender = kind(**settings)
     check_output(output, [*input_paths(files, reading), *(start_from or ())])
     events = read(files, **reading)
     for line in [] if quiet else describe(events, short=True):
         note(line)
     folder = output.with_name(f"{output.name}.checkpoints")
-    if resume and not has_checkpoints(folder):
-        note(f"There is no checkpoint in {folder}, so training starts from the beginning")
+    if resume:
+        found = has_checkpoints(folder)
+        note(f"Resuming from {folder}" if found else f"Starting over: {folder} has no checkpoint")
+    unfinished = output.with_stem(f"{output.stem}.unfinished")
     how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
     try:
         recommender.fit(events, start_from=start_from, checkpoints=folder, resume=resume, **how)
     except KeyboardInterrupt:
-        _keep_unfinished(getattr(recommender, "interrupted_", None), output)
+        _keep_unfinished(getattr(recommender, "interrupted_", None), unfinished)
         raise
     recommender.save(output)
     remove_checkpoints(folder)
+    if resume:
+        unfinished.unlink(missing_ok=True)
     seconds = time.perf_counter() - started
     if as_json:
         show_json(
@@ -80,10 +91,10 @@ def train(
         show(f"Saved {recommender!r} to {output} after {seconds:.1f} s")
 
 
-def _keep_unfinished(model: "Model | None", output: Path) -> None:
+def _keep_unfinished(model: "Model | None", path: Path) -> None:
     """It gets a name of its own, so that it never passes for a finished model or replaces one."""
     if model is None:
         note("Stopped before anything was learned.")
         return
-    model.save(path := output.with_stem(f"{output.stem}.unfinished"))
+    model.save(path)
     note(f"Stopped. The best model so far is in {path}. Add --resume to go on.")

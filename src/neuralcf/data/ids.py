@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
+from neuralcf.errors import DataError
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
@@ -32,6 +33,8 @@ def as_integers(texts: Iterable[str]) -> Array | None:
 def as_id_array(ids: Any) -> Array:
     """One id or many, as a flat array that has changed none of them."""
     if hasattr(ids, "__array__") and np.ndim(ids):
+        if np.prod(np.shape(ids)[1:]) > 1:
+            raise DataError("ids come as one list or column, not as a table: pick the column")
         return np.asarray(ids).ravel()
     many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
     return np.fromiter(ids if many else [ids], object)
@@ -65,8 +68,15 @@ class IdMap:
             order = self._numeric_order
             nearest = order[np.searchsorted(self.values, ids, sorter=order) % len(self)]
             return np.where(self.values[nearest] == ids, nearest, -1).astype(np.int32)
-        codes = self._code_by_text
-        return np.fromiter((codes.get(spell(one), -1) for one in ids), np.int32, len(ids))
+        return np.fromiter(map(self._code_of, map(spell, ids)), np.int32, len(ids))
+
+    def _code_of(self, text: str) -> int:
+        """A file's `2.0` is read as 2 only if its whole column is numbers, so it may be either."""
+        if (code := self._code_by_text.get(text)) is not None:
+            return code
+        number = text.removesuffix(".0")
+        other = number if number != text else f"{text}.0"
+        return self._code_by_text.get(other, -1) if _PLAIN_INTEGER.fullmatch(number) else -1
 
     @cached_property
     def _numeric_order(self) -> Array:

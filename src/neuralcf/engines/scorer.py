@@ -9,6 +9,7 @@ class Scorer(ABC):
     """Higher is better. Calls run on the caller's thread, and several may run at once."""
 
     n_items: int
+    shortlists = False
     is_linear = True
     """No hidden layer runs for each pair, so scoring the whole catalogue is cheap."""
 

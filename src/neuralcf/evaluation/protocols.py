@@ -14,7 +14,7 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.data.reading import read, read_negatives
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
 from neuralcf.engines.cpu.top_k import top_k
-from neuralcf.errors import DataError
+from neuralcf.errors import DataError, SettingError
 from neuralcf.evaluation import metrics
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath
@@ -40,6 +40,8 @@ def evaluate(
     `negatives` ranks them among that many sampled items for each test item, or among those listed
     in a `.test.negative` file. Ties count against test items, and unknown ids are misses.
     """
+    if not isinstance(model, Model):
+        raise SettingError(f"evaluate takes a trained model, such as load() gives, not {model!r}")
     exam = Exam.set(model.known_, read(test), negatives, exclude_seen, random_state)
     return exam.grade(model, k, threads)
 
@@ -142,7 +144,9 @@ class Exam:
             for name, values in metrics.per_user(hits, self.relevant, cut).items():
                 means[f"{name}@{cut}"], by_user[f"{name}@{cut}"] = float(values.mean()), values
             means[f"coverage@{cut}"] = metrics.coverage(top.items, n_items, cut)
-        return Evaluation(self.protocol, ks, means, self.user_ids, by_user, self.counts)
+        partly = self.candidates is None and model.scorer_.shortlists
+        protocol = self.protocol + "; the model offers only its shortlist" * partly
+        return Evaluation(protocol, ks, means, self.user_ids, by_user, self.counts)
 
 
 def _listed(known: Known, users: Codes, path: FilePath) -> Lists:

@@ -28,7 +28,10 @@ class Evaluation(Mapping[str, float]):
     def __getitem__(self, name: str) -> float:
         """Letter case does not matter, and with a single k neither does the `@k`."""
         name = str(name).lower()
-        return self.means[name if "@" in name or len(self.ks) > 1 else f"{name}@{self.ks[0]}"]
+        name = name if "@" in name or len(self.ks) > 1 else f"{name}@{self.ks[0]}"
+        if name not in self.means:
+            raise KeyError(f"{name} was not measured; there are {', '.join(self.means)}")
+        return self.means[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.means)

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType
@@ -108,7 +108,7 @@ class Model(_HasFields):
         threads: int | None = None,
         progress: bool | None = None,
         on_epoch: Callable[[Record, Self], None] | None = None,
-        start_from: "Sequence[Model | FilePath] | None" = None,
+        start_from: Any = None,
         checkpoints: FilePath | None = None,
         resume: bool = False,
     ) -> Self:
@@ -135,7 +135,8 @@ class Model(_HasFields):
             raise SettingError("resume needs the folder of checkpoints to resume from")
         console = console_for(optional(yes_or_no)("progress", progress))
         threads, events, model = thread_count(threads), read(data), self.but()
-        parts = [part if isinstance(part, Model) else load(part) for part in start_from or ()]
+        given = start_from if isinstance(start_from, list | tuple) else filter(None, [start_from])
+        parts = [part if isinstance(part, Model) else load(part) for part in given]
         if events.weights is not None and not self.uses_weights:
             message = f"{type(self).__name__} does not use the rows' weights"
             warnings.warn(message, NeuralCFWarning, stacklevel=2)

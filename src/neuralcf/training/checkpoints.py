@@ -27,6 +27,7 @@ class Checkpoints:
     def __init__(self, folder: FilePath, resume: bool, events: Interactions, *job: object) -> None:
         """`job` is everything but the rows that the result depends on."""
         self.folder, self.resume = Path(folder), resume
+        self.owns_folder = resume
         self.job = hashlib.sha256(repr((__version__, events.digest(), job)).encode()).hexdigest()
         self.paths: Iterator[Path] = (self.folder / f"{number}{_ENDING}" for number in count())
         self.due = time.monotonic() + _LEAST_SECONDS
@@ -44,6 +45,9 @@ class Checkpoints:
 
     def write_if_due(self, path: Path, document: dict[str, Any], arrays: Weights) -> None:
         if (started := time.monotonic()) >= self.due:
+            if not self.owns_folder:  # Not before there is something to put in their place.
+                remove_checkpoints(self.folder)
+                self.owns_folder = True
             make_folder(self.folder)
             archive.write(path, document | {"job": self.job}, arrays)
             took = time.monotonic() - started

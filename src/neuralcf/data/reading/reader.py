@@ -71,6 +71,8 @@ def read(
             raise SettingError(f"{next(iter(given))}= cannot apply to rows that are already read")
         return source
     sources = list(source) if isinstance(source, list | tuple) else [source]
+    if any(isinstance(one, Interactions) for one in sources):
+        raise DataError("these are several tables of rows, such as a split's two sides: give one")
     if not sources:
         raise DataError("there is nothing to read: name a file")
     if options.names is None and (named := next(filter(is_dataset, sources), None)):

@@ -9,7 +9,7 @@ from neuralcf.data.reading.vocabulary import candidates, may_be_event_time, plai
 from neuralcf.data.times import EARLIEST_EPOCH
 from neuralcf.errors import DataError, SettingError
 
-_OWN_COLUMNS = {"user_id", "item_id", "timestamp", "weight"}
+_OWN_COLUMNS = {"user_id", "item_id", "timestamp", "weight", "item_name"}
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 
 

@@ -32,7 +32,9 @@ class Shortlister(NamedTuple):
         best = best_of(votes, lists, n_items, self.size, excluded=seen).items
         popular = np.tile(self.by_popularity[: self.size // 5], (len(users), 1))
         chosen = Lists.of_rows(np.hstack([best, popular]))
-        return chosen.where(chosen.codes >= 0).union(seen, n_items)
+        return self.topped_up(
+            users, chosen.where(chosen.codes >= 0).union(seen, n_items), self.size
+        )
 
     def topped_up(self, users: Codes, picked: Lists, least: int) -> Lists:
         """With more popular items for each user who has fewer than `least` unseen ones."""

@@ -44,6 +44,7 @@ class FusionScorer(Scorer):
     def __init__(self, evidence: Evidence, experts: Sequence[Expert], seen: Lists) -> None:
         self.evidence, self.experts, self.seen = evidence, experts, seen
         self.n_items, self.is_linear = evidence.n_items, False
+        self.shortlists = evidence.shortlister is not None
 
     def _score(self, users: Codes, sheet: Sheet) -> Floats:
         if len(self.experts) == 1:
@@ -84,9 +85,15 @@ class FusionScorer(Scorer):
             return None, self.all(users)
         pool = self.evidence.pool(users)
         items = self.evidence.shortlister.topped_up(users, pool, least)
-        if items is not pool:
-            return items, self.listed(users, items)
-        return pool, self._score(users, self.evidence.sheet(users, pool))
+        scores = self._score(users, self.evidence.sheet(users, pool))
+        if items is pool:
+            return pool, scores
+        # Added items follow the pool, so that asking for a longer list does not change its start.
+        added = ~pool.has(items.owners, items.codes, self.n_items)
+        lowest = np.nextafter(np.minimum.reduceat(scores, pool.starts[:-1]), np.float32(-np.inf))
+        longer = lowest[items.owners]
+        longer[~added] = scores
+        return items, longer
 
 
 @kernel

@@ -12,9 +12,10 @@ import numpy as np
 from neuralcf.arrays import Array, Codes, Lists
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import chronology
+from neuralcf.errors import SettingError
 from neuralcf.training.validation import some_users
 
-_PERIOD_SHARE = 0.08
+_PERIOD_SHARE, _LONGEST_PERIOD = 0.08, 0.5  # Of the rows. Coarse times may need the longer.
 _MOST_RANDOM_ROWS, _ROWS_FOR_EACH = 3, 12
 _MOST_TARGETS = 30
 _FEWEST_USERS = 20  # With fewer, a head would learn noise.
@@ -23,31 +24,47 @@ _LEAST_REPEATS = 0.01
 
 def hold_out(events: Interactions, horizon: str, random: np.random.Generator) -> dict[str, Array]:
     """For each question, marks on the rows that answer it."""
-    if not events.has_order:
-        return {"next": some_users(events, _random_pairs(events, random), random)}
-    # Everyone's latest rows go, or the signals of what is popular lately would see the future.
-    from_then_on = np.cumsum(np.bincount(events.moments)[::-1])[::-1]
-    period = (from_then_on <= _PERIOD_SHARE * len(events))[events.moments] & (horizon != "next")
-    before = np.bincount(events.users[~period], minlength=events.n_users)
-    if len(np.unique(events.users[period & (before > 0)[events.users]])) < _FEWEST_USERS:
-        period, before = np.zeros_like(period), events.timeline.lists.lengths
-    elif horizon == "period":
+    period = None if horizon == "next" else _period(events)
+    if horizon == "period":
+        if period is None:
+            raise SettingError(
+                f'horizon "period" needs times, and {_FEWEST_USERS} users with rows both before '
+                "and in the log's last period"
+            )
         return {"period": period}
-    newest = np.zeros(len(events), bool)
-    places = events.timeline.lists.starts[:-1] + before - 1
-    newest[chronology(events, random)[places[before > 1]]] = True
-    return {"next": some_users(events, newest, random)} | (
-        {"period": period} if period.any() else {}
-    )
+    if not events.has_order:
+        return {"next": some_users(events, _random_rows(events, random), random)}
+    if period is None:
+        return {"next": _newest(events, np.ones(len(events), bool), random)}
+    return {"next": _newest(events, ~period, random), "period": period}
 
 
-def _random_pairs(events: Interactions, random: np.random.Generator) -> Array:
-    seen = events.seen
-    order = np.argsort(seen.owners + random.random(len(seen.codes)))
-    wanted = np.clip(seen.lengths // _ROWS_FOR_EACH, seen.lengths > 1, _MOST_RANDOM_ROWS)
-    held = np.empty(len(order), bool)
-    held[order] = np.arange(len(order)) < np.repeat(seen.starts[:-1] + wanted, seen.lengths)
-    return held[events.pairs]
+def _period(events: Interactions) -> Array | None:
+    """Everyone's latest rows go, or the signals of what is popular lately would see the future."""
+    shares = np.cumsum(np.bincount(events.moments)[::-1])[::-1] / len(events)
+    period = (shares <= np.clip(shares[-1], _PERIOD_SHARE, _LONGEST_PERIOD))[events.moments]
+    returning = np.intersect1d(events.users[period], events.users[~period])
+    return period if len(returning) >= _FEWEST_USERS else None
+
+
+def _newest(events: Interactions, among: Array, random: np.random.Generator) -> Array:
+    """Each user's newest row of those that `among` marks, which are the older, and its copies."""
+    counts, users = np.bincount(events.users[among], minlength=events.n_users), events.users
+    newest = chronology(events, random)[events.timeline.lists.starts[:-1] + counts - 1][users]
+    same = (events.items == events.items[newest]) & (events.moments == events.moments[newest])
+    return some_users(events, same & (counts > 1)[users], random)
+
+
+def _random_rows(events: Interactions, random: np.random.Generator) -> Array:
+    """A few rows of each user. Half of the users lose every row of those items, making them new."""
+    counts, users = np.bincount(events.users), events.users
+    wanted = np.clip(counts // _ROWS_FOR_EACH, counts > 1, _MOST_RANDOM_ROWS)
+    held = np.empty(len(events), bool)
+    ends = np.cumsum(counts) - counts + wanted
+    held[chronology(events, random)] = np.arange(len(events)) < ends[users]
+    pairs = events.pairs
+    whole = (np.bincount(pairs, held) > 0)[pairs] & (random.random(events.n_users) < 0.5)[users]
+    return np.asarray(held | whole)
 
 
 class Question(NamedTuple):

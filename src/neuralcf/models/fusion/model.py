@@ -23,7 +23,13 @@ from neuralcf.models.fusion import parts as part_models
 from neuralcf.models.fusion.head import HeadSearch, choose_parts, plain_blend
 from neuralcf.models.fusion.holdout import Question, hold_out, questions_of
 from neuralcf.models.fusion.parts import Trained
-from neuralcf.models.fusion.signals import fit_logistic, logistic, repeat_scorers, signals_of
+from neuralcf.models.fusion.signals import (
+    fit_logistic,
+    logistic,
+    repeat_scorers,
+    repeats_of,
+    signals_of,
+)
 from neuralcf.models.learned import Known, Learned
 from neuralcf.text import table
 from neuralcf.training.run import Run
@@ -91,6 +97,7 @@ class Fusion(Model):
         run.say("Fusion: bringing the parts up to date with the held-out rows")
         kept = {row["part"]: trained[row["part"]] for row in report if row["kept"]}
         weights, chosen = _joined({n: replace(p, weights=p.finish()) for n, p in kept.items()})
+        heads |= repeats_of(events) if "repeats" in heads else {}
         chosen |= {"validation": figure, "contributions": report}
         return Learned(weights | signals | heads, blend.history, chosen)
 
@@ -113,7 +120,7 @@ class Fusion(Model):
     ) -> tuple[Weights, float, list[dict[str, Any]]]:
         """Returns their weights, their NDCG on the held-out rows, and a report on each part."""
         repeating = any(question.repeating for question in questions.values())
-        heads = {"repeats": np.ones(1, np.float32)} if repeating else {}
+        heads = repeats_of(rest) if repeating else {}
         (weights, chosen), signals = _joined(trained), signals_of(rest)
         known, random = self.known_of(rest), self.generator("heads")
         evidence, owners = self.settled(chosen)._evidence(weights | signals | heads, known)
@@ -166,7 +173,7 @@ class Fusion(Model):
             shortlister = Shortlister(voters, similar, known.seen, popular, self.shortlist)
         evidence = Evidence(
             scores=[scorer for several in scorers.values() for scorer in several],
-            pair_signals=repeat_scorers(timeline, known.n_items) if "repeats" in weights else [],
+            pair_signals=repeat_scorers(weights["repeats"], known) if "repeats" in weights else [],
             item_signals=weights["item_signals"],
             user_signals=weights["user_signals"],
             shortlister=shortlister,
@@ -193,7 +200,7 @@ class Fusion(Model):
         shapes: dict[str, tuple[int, ...]]
         shapes = {"user_signals": (users, known.n_users), "item_signals": (items, known.n_items)}
         shapes |= {"returning": (users + 1,)} if len(_heads_in(weights)) > 1 else {}
-        shapes |= {"repeats": (1,)} if "repeats" in weights else {}
+        shapes |= {"repeats": known.seen.codes.shape} if "repeats" in weights else {}
         require_floats(weights, shapes.items())
         fresh = plain_blend(self._evidence(weights, known)[1] != "", np.random.default_rng(0))
         for name in _heads_in(weights):

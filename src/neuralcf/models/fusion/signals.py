@@ -7,11 +7,11 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.neighbours import SparseNeighbourScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
-from neuralcf.timeline import Timeline
+from neuralcf.models.learned import Known
 
 _TREND_SPANS = (0.03, 0.15)  # Shares of the log's rows, back from its end.
 _NEWTON_STEPS = 12
-_REPEAT_DECAYS = (1.0, 0.97)
+_REPEAT_DECAY = 0.97
 
 
 def signals_of(events: Interactions) -> Weights:
@@ -63,8 +63,14 @@ def fit_logistic(signals: Array, outcomes: Array) -> Array:
     return coefficients.astype(np.float32)
 
 
-def repeat_scorers(timeline: Timeline, n_items: int) -> list[Scorer]:
-    """How often, and how lately, the user has had the item itself."""
-    itself = Sparse.of_ones(Lists.of_rows(np.arange(n_items)[:, None]))
-    histories = (Sparse(timeline.lists, timeline.recency(decay)) for decay in _REPEAT_DECAYS)
+def repeats_of(events: Interactions) -> Weights:
+    return {"repeats": np.bincount(events.pairs).astype(np.float32)}
+
+
+def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:
+    """How often and, with times, how lately the user has had the item itself."""
+    itself = Sparse.of_ones(Lists.of_rows(np.arange(known.n_items)[:, None]))
+    histories = [Sparse(known.seen, counts)]
+    if known.times:
+        histories.append(Sparse(known.times.lists, known.times.recency(_REPEAT_DECAY)))
     return [SparseNeighbourScorer(rows, itself) for rows in histories]

@@ -1,0 +1,71 @@
+"""Files that released versions wrote must open, whole, and answer as they did.
+
+`python -m tests.test_released_formats` writes the samples of a new format version. Those of a
+released version are never written again.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import neuralcf as ncf
+from neuralcf.archive import FORMAT_VERSION
+from neuralcf.models.registry import MODELS
+
+from .helpers import planted
+
+FOLDER = Path(__file__).parent / "formats"
+
+
+def answers(model):
+    lists = model.recommend(["user-0", "user-1"], k=4)
+    return {"settings": json.loads(json.dumps(model.get_params())), **lists.to_dict("list")}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*/*.ncf")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_a_released_file_answers_as_it_did(path):
+    expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
+    model = ncf.load(path)
+    found = answers(model)
+    assert found["settings"].items() >= expected["settings"].items()
+    assert found["score"] == pytest.approx(expected["score"], abs=1e-4)
+    scores = model.predict(expected["user_id"], expected["item_id"])
+    assert scores == pytest.approx(expected["score"], abs=1e-4)
+    assert found["item_name"] == [item.upper() for item in found["item_id"]]
+
+
+def test_the_current_format_has_a_sample_of_every_model():
+    assert {path.stem for path in (FOLDER / str(FORMAT_VERSION)).glob("*.ncf")} >= set(MODELS)
+
+
+def write_samples():
+    rows = planted(users=60, clubs=20, size=12, each=10)
+    rows = rows.iloc[np.r_[: len(rows), :200]]  # Some are taken again.
+    rows = rows.assign(timestamp=np.random.default_rng(0).integers(99, size=len(rows)))
+    events = ncf.read(rows.assign(title=rows["item_id"].str.upper()), name="title")
+    tower = {"layers": (4, 3), "epochs": 2}
+    small = {
+        "neumf": {"factors": 2, **tower},
+        "mlp": tower,
+        "history": {"factors": 16, "epochs": 2},
+        "ease": {"max_items": 20},
+        "itemknn": {"neighbours": 5},
+        **{name: {"factors": 2, "epochs": 2} for name in ("gmf", "mf", "ials")},
+    }
+    parts = {name: small[name] for name in ("ease", "itemknn", "ials", "mf", "history")}
+    small["fusion"] = {"parts": parts | {"nearby": small["ease"]}, "shortlist": 10}
+    models = {name: kind(**small.get(name, {})).fit(events) for name, kind in MODELS.items()}
+    few = np.isin(events.users, events.user_ids.encode(["user-0", "user-1", "user-20", "user-21"]))
+    models["dense-ease"] = ncf.EASE().fit(events.select(few))
+    (folder := FOLDER / str(FORMAT_VERSION)).mkdir()
+    for name, model in models.items():
+        model.save(folder / f"{name}.ncf")
+    (folder / "answers.json").write_text(json.dumps({n: answers(m) for n, m in models.items()}))
+
+
+if __name__ == "__main__":
+    write_samples()
