@@ -12,7 +12,7 @@ from neuralcf.models.registry import MODELS
 
 from .helpers import planted, share_in_own_club
 
-QUICK = {"learning_rate": 0.01, "epochs": 30}
+QUICK = {"learning_rate": 0.01}
 VARIANTS = [
     ncf.MF(loss="bpr", **QUICK),
     ncf.NeuMF(pretrain=True, batch_size=64),

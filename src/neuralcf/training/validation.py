@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists
+from neuralcf.arrays import Array, Lists, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_pairs
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
@@ -29,7 +29,9 @@ class Validation:
         """So much is held out that a few closing epochs would not make up for it."""
         rows = random.permutation(np.flatnonzero(held))
         rows = rows[~self.rest.seen.has(events.users[rows], events.items[rows], events.n_items)]
+        # No model can tell anything about a user or an item that has no other row.
         rows = rows[self.rest.seen.lengths[events.users[rows]] > 0]
+        rows = rows[popularity(self.rest.seen, events.n_items)[events.items[rows]] > 0]
         firsts = np.sort(np.unique(events.users[rows], return_index=True)[1])[:_MOST_USERS]
         self.users = events.users[rows[firsts]]
         self.items, self.seen = events.items[rows[firsts]], events.seen.take(self.users)
