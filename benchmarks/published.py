@@ -22,7 +22,14 @@ MODELS = {
     "itemknn": (ncf.ItemKNN(neighbours=111, shrink=298), (0.6694, 0.3979), None),
     "mf": (
         ncf.MF(
-            factors=192, negatives=8, spread=0.1, epochs=256, patience=None, averaging=0, **RENDLE
+            factors=192,
+            negatives=8,
+            unseen_negatives=False,
+            spread=0.1,
+            epochs=256,
+            patience=None,
+            averaging=0,
+            **RENDLE,
         ),
         (0.7294, 0.4523),
         0.005,

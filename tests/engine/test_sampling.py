@@ -10,9 +10,9 @@ from neuralcf.engines.cpu.trainer import NetworkTrainer
 from neuralcf.engines.network import Network, Recipe
 
 
-def epoch_of(marks, lanes, random, loss="log"):
+def epoch_of(marks, lanes, random, **recipe):
     """Each round's cells, for users whose seen items are marked."""
-    seen, recipe = Lists.grouped(*np.nonzero(marks), len(marks)), Recipe(loss=loss)
+    seen, recipe = Lists.grouped(*np.nonzero(marks), len(marks)), Recipe(**recipe)
     trainer = NetworkTrainer(Network(factors=1), recipe, *marks.shape, lanes, random)
     weights = np.ones(len(seen.codes), np.float32)
     return [
@@ -60,10 +60,16 @@ def test_negatives_are_uniform_fresh_and_shuffled(lanes):
     assert abs(spearmanr(users, np.arange(len(users))).statistic) < 0.1
 
 
+def test_negatives_from_all_items():
+    marks = np.tile(np.arange(90) % 3 == 0, (200, 1))
+    rows = flat(epoch_of(marks, 2, np.random.default_rng(0), unseen_negatives=False))
+    assert chisquare(np.bincount(rows["item"][rows["weight"] < 0], minlength=90)).pvalue > 0.001
+
+
 def test_a_pairwise_row_keeps_within_its_lane():
     random = np.random.default_rng(0)
     marks = random.random((40, 100)) < 0.2
-    rounds = epoch_of(marks, 2, random, "bpr")
+    rounds = epoch_of(marks, 2, random, loss="bpr")
     rows = flat(rounds)
     assert len(rows) == 4 * marks.sum()
     assert marks[rows["user"], rows["item"]].all()

@@ -82,6 +82,7 @@ class Recipe:
     loss: str = "log"
     output: str = "logistic"
     negatives: int = 4
+    unseen_negatives: bool = True
     batch_size: int = 256
     optimizer: str = "adam"
     learning_rate: float = 0.001

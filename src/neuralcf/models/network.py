@@ -31,6 +31,7 @@ class NetworkModel(IterativeModel):
     uses_weights = True
 
     negatives: int = 4
+    unseen_negatives: bool = True
     batch_size: int = 256
     loss: str = "log"
     output: str = "logistic"
@@ -59,6 +60,7 @@ class NetworkModel(IterativeModel):
             loss=self.loss,
             output=self.output,
             negatives=self.negatives,
+            unseen_negatives=self.unseen_negatives,
             batch_size=self.batch_size,
             optimizer=self.optimizer,
             learning_rate=self.learning_rate,

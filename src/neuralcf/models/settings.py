@@ -49,6 +49,7 @@ SETTINGS = {
     "loss": _choice(LOSSES, "What training minimises"),
     "output": _choice(OUTPUTS, "What turns a score into a prediction"),
     "negatives": Setting(whole(1, 100_000), "Negatives drawn for each positive."),
+    "unseen_negatives": Setting(yes_or_no, "Draw negatives only from a user's unseen items."),
     "batch_size": Setting(whole(1, 2**22), "Scored rows in a step, negatives included."),
     "optimizer": _choice(OPTIMIZERS, "The update rule"),
     "learning_rate": Setting(positive, "The size of a step."),

@@ -48,6 +48,7 @@ class Pass(NamedTuple):
     number: int
     passes: int
     pairwise: bool
+    avoid_seen: bool
     epoch_key: int
     draw_key: int
     shuffle_key: int
@@ -100,12 +101,13 @@ def sample_pass(
 @inlined
 def _draw(plan: Pass, items: Pointer, first: int, end: int, n_groups: int, drawn: Pointer) -> None:
     """For each of one user's positives: a negative, the positive itself, or nothing."""
-    groups, unseen = address(plan.groups), len(plan.groups) - (end - first)
+    avoided = (end - first) * plan.avoid_seen
+    groups, unseen = address(plan.groups), len(plan.groups) - avoided
     for at in range(first, end):
         draw = _NOTHING
         for attempt in range(_TRIES_A_GROUP * n_groups if unseen else 0):
             nth = random_below(plan.draw_key, at + (attempt << 40), unseen)
-            rival = nth_unseen(items + first, end - first, nth)
+            rival = nth_unseen(items + first, avoided, nth)
             if not plan.pairwise or groups[rival] == groups[items[at]]:
                 draw = rival
                 break

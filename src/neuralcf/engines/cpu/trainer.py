@@ -128,7 +128,9 @@ class NetworkTrainer:
         for number in range(self.passes):
             groups = self._item_groups(random)
             keys = epoch_key, new_key(random), new_key(random)
-            plan = Pass(number, self.passes, self.pairwise, *keys, groups)
+            plan = Pass(
+                number, self.passes, self.pairwise, self.recipe.unseen_negatives, *keys, groups
+            )
 
             def sample(lane: int, plan: Pass = plan) -> None:
                 users = bounds[lane], bounds[lane + 1]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,22 +14,22 @@ from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.models.fusion.holdout import Question
 from neuralcf.training.run import Run
 
-HIDDEN = 24
+_HIDDEN, _HEADS = 24, 4
 _BATCH, _RATE = 32, 0.02
 _STEPS, _TRIAL_STEPS, _MOST_EPOCHS = 1000, 300, 10
 # One period is a small sample of all periods, so its head is held close to linear.
 _L2_A_USER = {"next": 20.0, "period": 5000.0}
 _BLEND = 2.0
-_LEAST_GAIN = 0.002  # About the share by which a held-out item gets likelier.
+_LEAST_GAIN = 0.004  # What a column of noise may seem to add to the log likelihood.
 
 
 def plain_blend(is_score: Array, random: np.random.Generator) -> Weights:
     """Where training starts, and all that a tiny log gets: the mean of the parts' scores."""
     width, blend = len(is_score), _BLEND * is_score / max(1, is_score.sum())
     weights = {
-        "hidden1_weight": random.normal(0, width**-0.5, (width, HIDDEN)),
-        "hidden1_bias": np.zeros(HIDDEN),
-        "output_weight": np.concatenate([blend, np.zeros(HIDDEN)]),
+        "hidden1_weight": random.normal(0, width**-0.5, (width, _HIDDEN)),
+        "hidden1_bias": np.zeros(_HIDDEN),
+        "output_weight": np.concatenate([blend, np.zeros(_HIDDEN)]),
         "output_bias": np.zeros(1),
     }
     return {name: array.astype(np.float32) for name, array in weights.items()}
@@ -63,12 +63,21 @@ class HeadSearch:
         return cls(Cases.joined(cases), name, owners, seed, run.threads)
 
     def fit(self, parts: list[str]) -> Weights:
-        """A head that takes these parts' features and the signals, and no others."""
-        inputs = self._inputs(parts)
-        weights = self._train(inputs, np.arange(len(self.cases.positives)), _STEPS).weights()
-        weights["hidden1_weight"] = weights["hidden1_weight"][inputs]
-        weights["output_weight"] = weights["output_weight"][np.append(inputs, [True] * HIDDEN)]
-        return weights
+        """The mean of a few heads, which take these parts' features and the signals."""
+        inputs, users = self._inputs(parts), np.arange(len(self.cases.positives))
+
+        def one_head(number: int) -> Weights:
+            return replace(self, seed=self.seed + number)._train(inputs, users, _STEPS).weights()
+
+        heads = in_parallel(one_head, range(_HEADS), self.threads)
+        outputs = np.array([head["output_weight"] for head in heads]) / np.float32(_HEADS)
+        bypass, tops = np.hsplit(outputs, [len(inputs)])
+        return {
+            "hidden1_weight": np.hstack([head["hidden1_weight"][inputs] for head in heads]),
+            "hidden1_bias": np.hstack([head["hidden1_bias"] for head in heads]),
+            "output_weight": np.append(bypass.sum(0)[inputs], tops),
+            "output_bias": np.zeros(1, np.float32),
+        }
 
     def figures(self, parts: list[str]) -> Array:
         """Each user's loss and NDCG, by heads that each half of the users trains for the other."""
@@ -83,7 +92,7 @@ class HeadSearch:
     def alone(self, part: str) -> float:
         """The NDCG of a part's best score, with no head."""
         users, best = np.arange(len(self.cases.positives)), 0.0
-        trainer = HeadTrainer(self.cases, self.owners == part, HIDDEN, 0.0)
+        trainer = HeadTrainer(self.cases, self.owners == part, _HIDDEN, 0.0)
         for feature in np.flatnonzero(self.owners == part):
             only = np.arange(len(self.owners)) == feature
             trainer.load(plain_blend(only, np.random.default_rng(0)))
@@ -96,7 +105,7 @@ class HeadSearch:
     def _train(self, inputs: Array, users: Array, most_steps: int) -> HeadTrainer:
         """Few users give few steps, which keeps the head near the plain blend."""
         random = np.random.default_rng(self.seed)
-        trainer = HeadTrainer(self.cases, inputs, HIDDEN, _L2_A_USER[self.question] / len(users))
+        trainer = HeadTrainer(self.cases, inputs, _HIDDEN, _L2_A_USER[self.question] / len(users))
         trainer.load(plain_blend(inputs & (self.owners != ""), random))
         epochs = [random.permutation(users) for _ in range(_MOST_EPOCHS)]
         order = np.concatenate(epochs)[: most_steps * _BATCH]

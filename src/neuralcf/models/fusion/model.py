@@ -202,9 +202,12 @@ class Fusion(Model):
         shapes |= {"returning": (users + 1,)} if len(_heads_in(weights)) > 1 else {}
         shapes |= {"repeats": known.seen.codes.shape} if "repeats" in weights else {}
         require_floats(weights, shapes.items())
-        fresh = plain_blend(self._evidence(weights, known)[1] != "", np.random.default_rng(0))
-        for name in _heads_in(weights):
-            require_floats(under(name, weights), ((key, one.shape) for key, one in fresh.items()))
+        width = self._evidence(weights, known)[0].width
+        for head in (under(name, weights) for name in _heads_in(weights)):
+            hidden = len(head["hidden1_bias"])
+            shapes = {"hidden1_weight": (width, hidden), "hidden1_bias": (hidden,)}
+            shapes |= {"output_weight": (width + hidden,), "output_bias": (1,)}
+            require_floats(head, shapes.items())
 
 
 def _heads_in(weights: Weights) -> list[str]:

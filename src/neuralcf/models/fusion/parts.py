@@ -30,7 +30,7 @@ USUAL: dict[str, Model] = {
     "itemknn": ItemKNN(),
     "nearby": _EASE,
     "ials": IALS(factors=192, epochs=6, popularity_exponent=None),
-    "mf": MF(batch_size=1024, learning_rate=0.004, epochs=10, patience=2),
+    "mf": MF(batch_size=1024, learning_rate=0.003, epochs=15, patience=2),
     "history": History(epochs=20),
     "neumf": NeuMF(),
 }
