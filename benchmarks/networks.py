@@ -25,7 +25,28 @@ def train_by_command(path, seed):
 
 
 def main():
-    report = Report()
+    """With the argument `epoch`, only the first network's epoch is timed."""
+    report, everything = Report(), sys.argv[1:] != ["epoch"]
+    epochs(NETWORKS if everything else NETWORKS[:1], report)
+    if everything:
+        trained(report)
+    report.finish()
+
+
+def epochs(networks, report):
+    events = ncf.read(TRAIN)
+    for factors, layers, times in networks:
+        name = f"Epoch, {factors} factors, {list(layers)}"
+        ours = epoch_seconds(ncf.NeuMF(factors=factors, layers=layers), events)
+        theirs = peer("torch_epoch", path=TRAIN, factors=factors, layers=layers)
+        report.speed(f"{name}: PyTorch loop", ours, theirs, times)
+        if factors == 8:
+            report.speed(f"{name}: RecBole", ours, peer("recbole_epoch", path=TRAIN), 40)
+            alone = epoch_seconds(ncf.NeuMF(), events, threads=1)
+            report.add(f"{name}: one thread", f"{alone:.3f} s: {alone / ours:.2f} times as long")
+
+
+def trained(report):
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{seed}.ncf") for seed in range(3)]
         peak = max(train_by_command(path, seed) for seed, path in enumerate(paths))
@@ -36,22 +57,10 @@ def main():
     report.quality("HR@10 / NDCG@10, mean of 3 seeds", means, (0.675, 0.400))
     report.add("Peak memory of the train command", f"{peak:.0f} MB", "600 MB", peak < 600)
 
-    events = ncf.read(TRAIN)
-    for factors, layers, times in NETWORKS:
-        name = f"Epoch, {factors} factors, {list(layers)}"
-        ours = epoch_seconds(ncf.NeuMF(factors=factors, layers=layers), events)
-        theirs = peer("torch_epoch", path=TRAIN, factors=factors, layers=layers)
-        report.speed(f"{name}: PyTorch loop", ours, theirs, times)
-        if factors == 8:
-            report.speed(f"{name}: RecBole", ours, peer("recbole_epoch", path=TRAIN), 40)
-            alone = epoch_seconds(ncf.NeuMF(), events, threads=1)
-            report.add(f"{name}: one thread", f"{alone:.3f} s: {alone / ours:.2f} times as long")
-
     ours = seconds(lambda: models[0].recommend(models[0].user_ids_, 10))
     theirs = peer("cornac_top_ten", path=TRAIN)
     report.speed("Top 10 for all users: Cornac's recommend", ours, theirs["recommend"], 15)
     report.speed("Top 10 for all users: Cornac's score and NumPy", ours, theirs["score"], 15)
-    report.finish()
 
 
 if __name__ == "__main__":

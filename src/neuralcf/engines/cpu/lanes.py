@@ -17,11 +17,10 @@ from neuralcf.arrays import Array, Floats, Offsets
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
 from neuralcf.engines.cpu.matrices import by_rows
 from neuralcf.engines.cpu.memory import (
-    LINE,
     address,
     aligned,
+    finish_streams,
     flush_denormals,
-    prefetch_to_write,
     read_shared,
     restore_float_mode,
     try_lock,
@@ -38,6 +37,7 @@ from neuralcf.engines.cpu.step import (
 )
 from neuralcf.engines.cpu.threads import in_parallel
 from neuralcf.engines.cpu.tower import Tower, transpose_layers, update
+from neuralcf.engines.cpu.vector import WIDTH, load, stream
 
 # A lane's signals, far enough apart that no two share a cache line.
 _PUBLISHED, _LOCK, _ATTENDED, _LOSS, _SIGNALS = range(0, 80, 16)
@@ -54,6 +54,7 @@ class Learner(NamedTuple):
     tower_states: Floats
     """For each lane: the tower's weights, then their moments."""
     transposed: Floats
+    own_gradients: Floats
     gradients: Floats
     """For even and for odd steps, so that a lane can write one while others read the other."""
     optimizer: int
@@ -159,13 +160,16 @@ def _advance(
 
     transpose_layers(tower, weights, transposed)
     samples = plan.samples[_share(plan, lane, step)]
-    gradients = address(learner.gradients[step & 1, lane])
-    for at in range(0, tower.size, LINE):  # The other cores still hold these lines.
-        prefetch_to_write(gradients + at)
+    shared = address(learner.gradients[step & 1, lane])
+    gradients = address(learner.own_gradients[lane]) if lanes > 1 else shared
     key = plan.key + ((step * lanes + lane) << 24)
     loss, used = find_gradients(
         table, tower, objective, scratch, lane, samples, weights, transposed, gradients, key
     )
+    if lanes > 1:  # Ordinary stores would wait, line by line, for the other cores to let go.
+        for at in range(0, tower.size, WIDTH):
+            stream(shared + at, load(gradients + at))
+        finish_streams()
     # Published before the embeddings' update, so that the others' wait is hidden behind it.
     write_shared(address(signals[lane]) + _PUBLISHED, step + 1)
 

@@ -96,20 +96,25 @@ def integer(_: Any, value: Any) -> Any:
     )
 
 
-def _prefetcher(writing: bool) -> Any:
-    def typer(_: Any, pointer: Any) -> Any:
-        def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
-            place = builder.bitcast(arguments[0], cgutils.voidptr_t)
-            how = _INT32(int(writing)), _INT32(3), _INT32(1)  # Into the nearest cache, as data.
-            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, *how)
+@instruction
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Start to bring a cache line in, without waiting for it."""
 
-        return types.void(pointer), emit
+    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
+        place = builder.bitcast(arguments[0], cgutils.voidptr_t)
+        reading, keep, data = _INT32(0), _INT32(3), _INT32(1)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, reading, keep, data)
 
-    return instruction(typer)
+    return types.void(pointer), emit
 
 
-# Each starts to bring a cache line in, without waiting for it.
-prefetch, prefetch_to_write = _prefetcher(writing=False), _prefetcher(writing=True)
+@instruction
+def finish_streams(_: Any) -> Any:
+    def emit(__: Any, builder: Any, ___: Any, ____: Any) -> None:
+        if _IS_X86:  # Elsewhere `write_shared` orders them, like any other store.
+            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
+
+    return types.void(), emit
 
 
 @instruction

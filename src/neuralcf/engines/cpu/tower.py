@@ -21,7 +21,7 @@ from neuralcf.engines.cpu.matrices import (
     transpose,
     zeros_like,
 )
-from neuralcf.engines.cpu.memory import Pointer, address, prefetch, prefetch_to_write
+from neuralcf.engines.cpu.memory import Pointer, address, prefetch
 from neuralcf.engines.cpu.optimizers import Rule, descend
 from neuralcf.engines.cpu.sampling import random_below
 from neuralcf.engines.cpu.vector import WIDTH, Vector, exp, if_below, load, splat, store
@@ -198,9 +198,6 @@ def _update_span(
         gradient = l2 * load(weights + at)
         for share in range(shares):
             place = gradients.data + share * gradients.down + at
-            if shares == 2:  # The only reader takes the line away, so its writer can prefetch it.
-                prefetch_to_write(place + _FETCH_AHEAD)
-            else:
-                prefetch(place + _FETCH_AHEAD)
+            prefetch(place + _FETCH_AHEAD)
             gradient = gradient + load(place)
         descend(rule, weights + at, apart, gradient)

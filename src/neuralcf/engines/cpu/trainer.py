@@ -20,9 +20,9 @@ _LANE_ROWS, _LANE_POSITIVES, _LANE_ITEMS = 64, 5_000, 50
 # Work is counted in weights touched. This much takes about 0.1 s, so Ctrl-C is soon answered.
 _WORK_A_CALL = 1_000_000_000
 _SPINS = 30_000
-# Processors fetch past what they read, and would take lines from the lane that owns them. So each
-# lane's memory is set apart by a gap, and its items lie in runs.
-_GAP, _LONGEST_RUN = 1024 + LINE, 64
+# Processors fetch many strides past what they read, and would take lines from the lane that owns
+# them. So each lane's memory is set apart by a wide gap, and its items lie in runs.
+_GAP, _LONGEST_RUN = 32_768 + LINE, 64
 
 
 def lanes_for(threads: int, batch_size: int, positives: int, n_items: int) -> int:
@@ -61,6 +61,7 @@ class NetworkTrainer:
             scratch=self._scratch(tower.stride, min(2 * recipe.batch_size + 4, len(rows)) + 1),
             tower_states=self._each_lane(copies * tower.size),
             transposed=self._each_lane(self.tower_layout.transposed_size),
+            own_gradients=self._each_lane(tower.size),
             gradients=aligned(2, lanes, tower.size + _GAP),
             optimizer=OPTIMIZERS.index(recipe.optimizer),
             learning_rate=float(recipe.learning_rate),

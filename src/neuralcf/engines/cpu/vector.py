@@ -167,6 +167,18 @@ def store(_: Any, pointer: Any, vector: Any) -> Any:
 
 
 @instruction
+def stream(_: Any, pointer: Any, vector: Any) -> Any:
+    """Store an aligned vector past the caches. `finish_streams` must follow."""
+
+    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
+        place = builder.bitcast(arguments[0], _FLOATS.as_pointer())
+        written = builder.store(arguments[1], place, align=4 * WIDTH)
+        written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(pointer, _VECTOR), emit
+
+
+@instruction
 def registers(_: Any, count: Any) -> Any:
     """Room for vectors, which LLVM keeps in registers once it has unrolled the loops over it."""
 
