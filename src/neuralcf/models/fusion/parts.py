@@ -34,7 +34,7 @@ USUAL: dict[str, Model] = {
     "history": History(epochs=20),
     "neumf": NeuMF(),
 }
-"""Each part as Fusion sets it. Epochs past these add time, and nothing to the whole."""
+"""Each part as Fusion sets it. The epochs are capped to bound the time of a fit."""
 FOR_SHORTLISTS = {"weighting": "walk", "neighbours": 300}
 RECENT_DECAYS = (0.5, 0.9)
 _STRETCH = 20
@@ -73,8 +73,8 @@ class Trained:
 def train(
     name: str, model: Model, events: Interactions, validation: Validation | None, run: Run
 ) -> Trained:
-    if name != "nearby":
-        model = model.but(**model.settle(events, validation, run))
+    # Validation ranks for users, and `nearby` is trained on stretches.
+    model = model.but(**model.settle(events, None if name == "nearby" else validation, run))
     if isinstance(model, IterativeModel):
         rest = validation.rest if validation and model.patience is None else events
         loop = model.train(rest, validation, run)
@@ -85,9 +85,6 @@ def train(
             return loop.weights
 
         return Trained(model, loop.weights, loop.history, close)
-
-    if name == "nearby":
-        model = model.but(**model.settle(events, None, run))
 
     def learn(rows: Interactions) -> Weights:
         rows = _stretches(rows, model.generator(name)) if name == "nearby" else rows
