@@ -53,7 +53,10 @@ class IdMap:
         Returns the map and the code of each id given.
         """
         keys = as_integers(distinct) if distinct.dtype == object else distinct
-        order = np.argsort(distinct if keys is None else keys, kind="stable")
+        if keys is None:  # Python sorts texts several times faster than NumPy does.
+            order = np.array(sorted(range(len(distinct)), key=distinct.tolist().__getitem__), int)
+        else:
+            order = np.argsort(keys, kind="stable")
         codes = np.empty(len(distinct), np.int32)
         codes[order] = np.arange(len(distinct))
         return cls(distinct[order]), codes

@@ -9,6 +9,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists
 from neuralcf.data.ids import IdMap
+from neuralcf.data.sorting import sort_rows
 from neuralcf.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -38,23 +39,10 @@ class Interactions:
 
     def sorted(self) -> "Interactions":
         """Put rows that came in any order into the order that the class promises."""
-        keys, order = _sorted_with_order(self._pair_keys())
-        tie_breakers = [column for column in (self.weights, self.times) if column is not None]
-        repeats = np.flatnonzero(keys[1:] == keys[:-1])
-        if tie_breakers and len(repeats):
-            tied = np.zeros(len(keys), bool)
-            tied[repeats] = tied[repeats + 1] = True
-            rows = order[tied]
-            order[tied] = rows[np.lexsort([*(column[rows] for column in tie_breakers), keys[tied]])]
-        users = keys // max(self.n_items, 1)  # Cheaper than fetching both from all over memory.
-        keys -= users * self.n_items
-        return replace(
-            self,
-            users=users.astype(np.int32),
-            items=keys.astype(np.int32),
-            times=None if self.times is None else self.times[order],
-            weights=None if self.weights is None else self.weights[order],
-        )
+        others: dict[str, Any] = {"weights": self.weights, "times": self.times}
+        others = {name: column for name, column in others.items() if column is not None}
+        users, items, *rest = sort_rows(self.users, self.items, *others.values())
+        return replace(self, users=users, items=items, **dict(zip(others, rest, strict=True)))
 
     def __len__(self) -> int:
         return len(self.users)
@@ -163,20 +151,6 @@ class Interactions:
             times=None if self.times is None else self.times[which],
             weights=None if self.weights is None else self.weights[which],
         )
-
-
-def _sorted_with_order(keys: Array) -> tuple[Array, Array]:
-    """Sort with each row's number in its key's low bits: several times faster than `argsort`."""
-    bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + bits > 63:
-        order = np.argsort(keys)
-        return keys[order], order
-    keys <<= bits
-    keys |= np.arange(len(keys))
-    keys.sort()
-    order = keys & ((1 << bits) - 1)
-    keys >>= bits
-    return keys, order
 
 
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:

@@ -1,117 +1,89 @@
-"""The quick way through a plain text table: few columns, no empty lines, no real use for quotes.
+"""The quick way through a plain text table: one row a line, with every quote in its place.
 
-pandas parses several times faster than DuckDB, but pads short lines and reads 007 as 7 without a
-word. So its result counts only if, spelled out again, it would take exactly the file's bytes.
-Each of its other liberties only loses bytes, so that no two can cancel out.
+At any doubt the careful way takes over, which can say what is wrong and on which line.
 """
 
-import csv
-import re
-import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Array
-from neuralcf.data.ids import as_integers
 from neuralcf.data.reading.dialect import Dialect
 from neuralcf.data.reading.table import Column
-from neuralcf.data.reading.values import holds_numbers
+from neuralcf.engines.cpu.threads import in_parallel, spans, usable_cores
 
-_SIMPLE_CELL = re.compile(r'[^"]*|"[^"\\]*"')
-_MOST_UNUSED_COLUMNS = 2  # Every column has to be parsed and held, to be counted.
+_BLOCK = 1 << 20
+_MOST_THREADS = 4  # Each finds most of the distinct ids again, and Python has to decode them all.
+_FIRST_SLOTS = 1 << 19
 
 
 def read_plain(path: Path, dialect: Dialect, which: Sequence[int]) -> list[Column] | None:
     """The columns at these positions, or None unless they are sure to be right."""
-    width = len(dialect.sample)
-    if len(dialect.separator.encode()) > 1 or width > len(which) + _MOST_UNUSED_COLUMNS:
+    from neuralcf.engines.cpu import cells
+
+    text = np.asarray(np.memmap(path, np.uint8, "r"))
+    parts = _parts(text, len("".join(dialect.lines[: dialect.first_row]).encode()))
+    rows = np.cumsum([0, *in_parallel(_count_lines, (text[part] for part in parts), len(parts))])
+    outputs = np.full(len(dialect.sample), -1)
+    outputs[list(which)] = range(len(which))
+    separator = np.array(list(dialect.separator.encode()), np.uint8)
+    grid = cells.Grid(separator, outputs, np.empty((len(which), rows[-1]), np.int64))
+
+    def scan(number: int) -> list[list[str]] | None:
+        part, slots = parts[number], min(_FIRST_SLOTS, 4 << int(rows[-1]).bit_length())
+        status = cells.FULL
+        while status == cells.FULL:
+            book, slots = cells.Book.blank(len(which), slots), 8 * slots
+            status = cells.number_cells(text, part.start, part.stop, rows[number], grid, book)
+        return [_texts(text, table) for table in book.tables] if status == cells.DONE else None
+
+    texts = [one for one in in_parallel(scan, range(len(parts)), len(parts)) if one is not None]
+    if not parts or len(texts) < len(parts):
         return None
-    cells = [
-        cell
-        for line in dialect.lines[dialect.first_row :]
-        for cell in line.rstrip("\n").split(dialect.separator)
-    ]
-    # Numbers in quotes would each become a Python string here, which DuckDB avoids.
-    if _unquoted(cells) is None or any(re.fullmatch(r'"\d+"', cell) for cell in cells):
-        return None
-    if (frame := _parsed(path, dialect)) is None:
-        return None
-    with ThreadPoolExecutor() as pool:
-        counted = [one for one in pool.map(_counted, [frame[n] for n in range(width)]) if one]
-    if len(counted) < width:
-        return None
-    columns, sizes = zip(*counted, strict=True)
-    separators = len(frame) * width - 1
-    unexplained = _body_bytes(path, dialect) - separators - sum(sizes)
-    may_be_padded = columns[-1].blank().any()
-    return None if unexplained or may_be_padded else [columns[n] for n in which]
+
+    def column(n: int) -> Column:
+        return _column(grid.values[n], rows, [part[n] for part in texts])
+
+    return in_parallel(column, range(len(which)), len(parts))
 
 
-def _parsed(path: Path, dialect: Dialect) -> Any:
+def _parts(text: Array, first: int) -> list[slice]:
+    """Runs of whole lines, one for each thread, without the line ends after the last."""
+    end = max(first, len(text) - _BLOCK) + len(text[first:][-_BLOCK:].tobytes().rstrip(b"\n"))
+    count = min(usable_cores(), _MOST_THREADS, 1 + (end - first) // _BLOCK)
+    cuts = {first, end}
+    for near in np.linspace(first, end, count, endpoint=False, dtype=int)[1:].tolist():
+        if (line_end := text[near:end][:_BLOCK].tobytes().find(b"\n")) >= 0:
+            cuts.add(near + line_end + 1)
+    return [slice(*ends) for ends in pairwise(sorted(cuts))]
+
+
+def _count_lines(text: Array) -> int:
+    return 1 + sum(np.count_nonzero(text[span] == 10) for span in spans(len(text) - 1, _BLOCK))
+
+
+def _texts(text: Array, table: Array) -> list[str]:
+    """A table's texts in the order of their codes."""
+    entries, data = table[table["code"] > 0], text.data
+    entries = entries[np.argsort(entries["code"])]
+    places = zip(entries["first"].tolist(), entries["length"].tolist(), strict=True)
+    return [str(data[at : at + size], "utf-8").replace('""', '"').strip() for at, size in places]
+
+
+def _column(values: Array, rows: Array, texts: list[list[str]]) -> Column:
+    """Each thread has numbered the texts of its own rows."""
+    if not any(texts):
+        return Column(values, untyped=True)
+    spelled: list[str] = []
+    for (first, end), own in zip(pairwise(rows), texts, strict=True):
+        np.subtract(part := values[first:end], len(spelled), out=part, where=part < 0)
+        spelled += own
+    if values.max() < 0:
+        return Column(np.array(spelled, object), ~values.astype(np.int32), untyped=True)
     import pandas as pd
 
-    # Asking for text is slower than letting pandas find it, so ask only for the likes of 4.5.
-    texts = {
-        n: str
-        for n, cells in enumerate(dialect.sample)
-        if holds_numbers(cells) and as_integers(cells) is None
-    }
-    try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            return pd.read_csv(
-                path.absolute(),
-                sep=dialect.separator,
-                header=None,
-                names=range(len(dialect.sample)),
-                skiprows=dialect.first_row,
-                dtype=texts,
-                na_filter=False,
-                quoting=csv.QUOTE_NONE,
-                compression=None,
-            )
-    except (ValueError, OverflowError):
-        return None
-
-
-def _body_bytes(path: Path, dialect: Dialect) -> int:
-    """The size of the rows, without the line ends after the last."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        file.seek(max(size - 100, 0))
-        tail = file.read()
-    above = "".join(dialect.lines[: dialect.first_row]).encode()
-    return size - len(above) - (len(tail) - len(tail.rstrip(b"\n")))
-
-
-def _counted(series: Any) -> tuple[Column, int] | None:
-    """The column, and the bytes that its cells take."""
-    import pandas as pd
-
-    if series.dtype == np.int64 and len(series):
-        return Column(series.to_numpy(), untyped=True), _digits(series.to_numpy())
-    codes, distinct = pd.factorize(series)
-    texts = distinct.tolist()
-    if set(map(type, texts)) != {str} or codes.min() < 0 or (values := _unquoted(texts)) is None:
-        return None
-    sizes = np.fromiter(map(len, map(str.encode, texts)), np.int64)
-    return Column(values, codes, untyped=True), int(np.bincount(codes) @ sizes)
-
-
-def _unquoted(texts: list[str]) -> Array | None:
-    """The cells without quotes and padding, or None if a quote does more than enclose one."""
-    if '"' in "".join(texts):
-        if not all(map(_SIMPLE_CELL.fullmatch, texts)):
-            return None
-        texts = [text.strip('"') for text in texts]
-    return np.fromiter(map(str.strip, texts), object)
-
-
-def _digits(numbers: Array) -> int:
-    """The bytes that integers take. Negative ones are undercounted, which fails the check."""
-    fewest, most = (len(str(max(end, 0))) for end in (numbers.min(), numbers.max()))
-    longer = (np.count_nonzero(numbers >= 10**digits) for digits in range(fewest, most))
-    return fewest * len(numbers) + int(sum(longer))
+    codes, distinct = pd.factorize(values)
+    spelled = [str(value) if value >= 0 else spelled[~value] for value in distinct.tolist()]
+    return Column(np.array(spelled, object), codes, untyped=True)

@@ -16,6 +16,7 @@ from neuralcf.data.reading.options import ROW_ORDER, Clock, ColumnName, Options,
 from neuralcf.data.reading.rows import Rows, gather
 from neuralcf.data.reading.values import as_ids, as_times
 from neuralcf.data.times import parse_dates
+from neuralcf.engines.cpu.threads import in_parallel, usable_cores
 from neuralcf.errors import DataError, SettingError
 
 
@@ -90,8 +91,11 @@ def read(
 
 def _interactions(rows: Rows, options: Options) -> Interactions:
     times, weights = _times(rows, options), _weights(rows, options)
-    user_ids, users = as_ids(rows.columns.pop("user"), rows.headings["user"])
-    item_ids, items = as_ids(rows.columns.pop("item"), rows.headings["item"])
+    (user_ids, users), (item_ids, items) = in_parallel(
+        lambda role: as_ids(rows.columns.pop(role), rows.headings[role]),
+        ["user", "item"],
+        usable_cores(),
+    )
     names = None
     if options.names is not None:
         names = names_from_table(item_ids, rows.headings["item"], options)

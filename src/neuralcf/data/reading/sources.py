@@ -87,6 +87,8 @@ def _open_text(path: Path, label: str, options: Options, scratch: Scratch) -> Ta
         raise DataError(f"{label} is empty")
     if re.match(r'(\[\s*)?\{\s*"', start):
         return _open_json(path, label, scratch)
+    if len(re.findall(r'^\s*\{\s*".*\}\s*$', start, re.MULTILINE)) > start.count("\n") // 2:
+        raise DataError(f"{label} looks like JSON lines, but starts with {start[:20]!r}: drop that")
     if PAIR.match(start):
         users, items, *_ = parse_negatives(path, label)
         pairs = {"user": Column.of(users), "item": Column.of(items)}
