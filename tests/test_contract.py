@@ -131,3 +131,95 @@ def test_the_newest_rows_are_learned_too(model):
     fitted = model.but().fit(pd.concat([ROWS, pd.DataFrame(newest, columns=ROWS.columns)]))
     best = fitted.recommend(users[:6], k=6)
     assert {(user, f"club{n}-new") for n, user in enumerate(users[:6])} <= pairs(best)
+
+
+def club_items(club, numbers=range(10)):
+    return [f"club{club}-{number}" for number in numbers]
+
+
+def is_personal(model):
+    return not isinstance(model, ncf.Popularity)
+
+
+def test_a_newcomer_gets_the_rest_of_the_club(model):
+    lists = model.recommend_for({club: club_items(club, range(6)) for club in range(6)}, k=3)
+    own = lists["item_id"].str[4].astype(int) == lists["user_id"]
+    assert own.mean() > 0.85 or not is_personal(model)
+    assert not lists["popular"].any()
+    assert (lists["item_id"].str[6:].astype(int) >= 6)[own].all()
+    alone = model.recommend_for(club_items(4, range(6)), k=3)
+    together = lists[lists["user_id"] == 4].drop(columns="user_id").reset_index(drop=True)
+    pd.testing.assert_frame_equal(alone, together, atol=1e-4)
+
+
+def test_unknown_items_are_reported_and_no_history_gets_popular_items(model):
+    with pytest.warns(ncf.NeuralCFWarning, match="'ghost'"):
+        lists = model.recommend_for({"a": ["ghost"], "b": ["club1-1", "ghost"], "c": []}, k=2)
+    assert lists.attrs["unknown_items"] == ["ghost"]
+    assert lists["popular"].tolist() == [True, True, False, False, True, True]
+    assert lists["score"][0] == ROWS["item_id"].value_counts().max()
+    assert lists["item_id"][2:4].tolist() == model.recommend_for("club1-1", 2)["item_id"].tolist()
+
+
+@pytest.mark.parametrize("allowed", [2, 40, None])
+def test_filters_combine(model, allowed):
+    ranking = model.recommend("user-0", k=60)["item_id"].tolist()
+    allow = allowed and [*ranking[:allowed], *model.seen("user-0")[:1], "ghost"]
+    deny = [ranking[0], ranking[5], "ghost"]
+    expected = [item for item in ranking[:allowed] if item not in deny][:10]
+    assert model.recommend("user-0", allow=allow, deny=deny)["item_id"].tolist() == expected
+    for lists in (
+        model.recommend("nobody", on_unknown="popular", allow=allow, deny=deny),
+        model.recommend_for(["club2-2"], allow=allow, deny=deny),
+        model.similar_items("club0-0", allow=allow, deny=deny),
+    ):
+        assert set(lists["item_id"]) <= set(allow or model.item_ids_) - set(deny)
+    assert model.recommend("user-0", allow=[]).empty
+
+
+def test_similar_items_are_of_the_same_club(model):
+    lists = model.similar_items(k=5)
+    assert list(lists.columns) == ["similar_to", "item_id", "score", "rank"]
+    assert (lists["similar_to"].str[:5] == lists["item_id"].str[:5]).mean() > 0.95
+    assert (lists["similar_to"] != lists["item_id"]).all()
+    assert lists["score"].between(0, 1.001).all()
+    with pytest.raises(ncf.UnknownIdError, match="item 'ghost'"):
+        model.similar_items("ghost")
+
+
+def test_reasons_are_the_items_that_count(model):
+    history = club_items(0, range(4)) + club_items(1, range(4))
+    lists = model.recommend_for(history, k=4, explain=1)
+    agree = [why[0][:5] == item[:5] for item, why in lists[["item_id", "because"]].values if why]
+    assert (len(agree) >= 3 and np.mean(agree) >= 0.75) if is_personal(model) else not agree
+    for why in model.recommend("user-3", k=2, explain=3)["because"]:
+        assert len(why) <= 3
+        assert set(why) <= set(model.seen("user-3"))
+
+
+def test_embeddings_come_with_their_ids(model):
+    items, users = model.embeddings(), model.embeddings("users")
+    assert (list(items.index), list(users.index)) == (list(model.item_ids_), list(model.user_ids_))
+    centred = (items - items.mean()).to_numpy()
+    distances = np.linalg.norm(centred[:, None] - centred, axis=2) + np.diag([np.inf] * 60)
+    assert (items.index[distances.argmin(1)].str[:5] == items.index.str[:5]).mean() > 0.9
+
+
+def test_an_update_learns_new_ids_keeps_the_old_and_is_harmless_twice(model, tmp_path):
+    users = ROWS["user_id"].unique()
+    rows = [(user, f"club{n % 6}-new", 50) for n, user in enumerate(users[6:], 6)]
+    rows += [(f"user-{600 + c}", item, 51) for c in range(6) for item in club_items(c, range(6))]
+    new = pd.DataFrame(rows, columns=ROWS.columns)
+    model.save(tmp_path / "m.ncf")
+    updated = ncf.load(tmp_path / "m.ncf").partial_fit(new)
+    assert updated.last_update_ == {"rows": len(new), "skipped": 0, "users": 6, "items": 6}
+    assert set(updated.seen("user-7")) == {*model.seen("user-7"), "club1-new"}
+    if is_personal(model):
+        assert share_in_own_club(updated.recommend(k=2)) > 0.9
+        assert share_in_own_club(updated.recommend(updated.user_ids_[-6:], k=3)) > 0.8
+        found = pairs(updated.recommend(users[:6], k=6))
+        assert len(found & {(user, f"club{n}-new") for n, user in enumerate(users[:6])}) >= 5
+    updated.save(tmp_path / "once.ncf")
+    again = ncf.load(tmp_path / "once.ncf").partial_fit(pd.concat([ROWS, new]))
+    again.save(tmp_path / "twice.ncf")
+    assert (tmp_path / "once.ncf").read_bytes() == (tmp_path / "twice.ncf").read_bytes()

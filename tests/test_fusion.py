@@ -5,8 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 import neuralcf as ncf
 from neuralcf.data.shop import generate_shop
+from neuralcf.engines.logistic import fit_logistic
 from neuralcf.models.fusion.holdout import hold_out
-from neuralcf.models.fusion.signals import fit_logistic
 
 from .helpers import planted, share_in_own_club
 

@@ -31,7 +31,8 @@ class Lists(NamedTuple):
 
     @classmethod
     def of_rows(cls, table: Array) -> "Lists":
-        return cls.of_lengths(np.full(len(table), table.shape[1]), table.ravel())
+        starts = np.arange(len(table) + 1, dtype=np.int64) * table.shape[1]
+        return cls(starts, np.ascontiguousarray(table.ravel(), np.int32))
 
     @classmethod
     def joined(cls, parts: "list[Lists]") -> "Lists":
@@ -66,23 +67,26 @@ class Lists(NamedTuple):
 
     @property
     def lengths(self) -> Offsets:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @property
     def owners(self) -> Codes:
         """The number of the list that each code is in."""
         return np.repeat(np.arange(self.size, dtype=np.int32), self.lengths)
 
-    def positions(self, which: Array) -> Offsets:
-        """Where the codes of the chosen lists lie in `codes`."""
-        first = self.starts[which]
-        lengths = self.starts[which + 1] - first
-        shifts = np.repeat(first - (np.cumsum(lengths) - lengths), lengths)
-        return np.asarray(np.arange(len(shifts), dtype=np.int64) + shifts)
+    def locate(self, which: Array) -> "tuple[Lists, Offsets | slice]":
+        """The chosen lists, and where their codes lie in `codes`."""
+        if len(which) == 1:  # One user's answer would spend much of its time below.
+            first, end = self.starts[which[0] : which[0] + 2].tolist()
+            return Lists(np.array([0, end - first]), self.codes[first:end]), slice(first, end)
+        firsts = self.starts[which]
+        lengths = self.starts[which + 1] - firsts
+        places = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+        places += np.arange(len(places))
+        return Lists.of_lengths(lengths, self.codes[places]), places
 
     def take(self, which: Array) -> "Lists":
-        lengths = self.starts[which + 1] - self.starts[which]
-        return Lists.of_lengths(lengths, self.codes[self.positions(which)])
+        return self.locate(which)[0]
 
     def where(self, keep: Array) -> "Lists":
         """The same lists with only the codes that `keep` marks."""

@@ -9,6 +9,10 @@ class DataError(NeuralCFError, ValueError):
     """The input cannot be read, or cannot be used for the job."""
 
 
+class MissingColumnError(DataError):
+    """An option names a column that the input lacks."""
+
+
 class SettingError(NeuralCFError, ValueError):
     """A setting has a value that it cannot take."""
 

@@ -2,11 +2,13 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from neuralcf.errors import SettingError
 
 
+@cache
 def total_memory() -> float:
     """The bytes that this machine or container has; infinite where the system does not say."""
     limits = [float("inf")]

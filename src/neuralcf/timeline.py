@@ -18,7 +18,8 @@ class Timeline(NamedTuple):
         return cls(lists, np.zeros(len(lists.codes), np.int32))
 
     def take(self, users: Array) -> "Timeline":
-        return Timeline(self.lists.take(users), self.moments[self.lists.positions(users)])
+        lists, places = self.lists.locate(users)
+        return Timeline(lists, self.moments[places])
 
     def ties(self) -> Array:
         """Where each run of one user's rows at one time begins, and where the last one ends."""
@@ -36,3 +37,18 @@ class Timeline(NamedTuple):
         later = self.lists.starts[np.searchsorted(self.lists.starts, ties[1:])] - ties[1:]
         means = decay**later * (1 - decay**sizes) / ((1 - decay) * sizes)
         return np.repeat(np.where(means < 1e-9, 0, means).astype(np.float32), sizes)
+
+
+class Histories(NamedTuple):
+    """What some users have had: as sorted sets, and in the order of time."""
+
+    seen: Lists
+    timeline: Timeline
+
+    @classmethod
+    def of(cls, sequences: Lists, n_items: int, ordered: bool) -> "Histories":
+        """From each user's items, oldest first."""
+        seen = Lists.of_keys(sequences.keys(n_items), sequences.size, n_items)
+        if not ordered:
+            return cls(seen, Timeline.without_order(seen))
+        return cls(seen, Timeline(sequences, np.arange(len(sequences.codes), dtype=np.int32)))

@@ -64,6 +64,22 @@ class IdMap:
     def __len__(self) -> int:
         return len(self.values)
 
+    def extended(self, others: "IdMap") -> tuple["IdMap", Codes]:
+        """This map with the ids that it lacks at its end, and the code of each of `others`."""
+        codes = self.encode(others.values)
+        new = others.values[codes < 0]
+        codes[codes < 0] = np.arange(len(self), len(self) + len(new))
+        if not len(new):
+            return self, codes
+        parts = [self.values, new]
+        if new.dtype != self.values.dtype:
+            numbers = as_integers(new) if new.dtype == object else None
+            texts = [
+                part.astype(str).astype(object) if part.dtype != object else part for part in parts
+            ]
+            parts = texts if numbers is None else [self.values, numbers]
+        return IdMap(np.concatenate(parts)), codes
+
     def encode(self, ids: Any) -> Codes:
         """The code of each id, or -1 for one that is not here."""
         ids = as_id_array(ids)

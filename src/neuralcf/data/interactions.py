@@ -39,10 +39,11 @@ class Interactions:
 
     def sorted(self) -> "Interactions":
         """Put rows that came in any order into the order that the class promises."""
-        others: dict[str, Any] = {"weights": self.weights, "times": self.times}
-        others = {name: column for name, column in others.items() if column is not None}
-        users, items, *rest = sort_rows(self.users, self.items, *others.values())
-        return replace(self, users=users, items=items, **dict(zip(others, rest, strict=True)))
+        others = [column for column in (self.weights, self.times) if column is not None]
+        users, items, *others = sort_rows(self.users, self.items, *others)
+        times = None if self.times is None else others[-1]
+        weights = None if self.weights is None else others[0]
+        return replace(self, users=users, items=items, times=times, weights=weights)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -74,11 +75,21 @@ class Interactions:
         return np.asarray(np.cumsum(self.starts_pair) - 1)
 
     @cached_property
-    def moments(self) -> Codes:
-        """Each row's time as a rank among the distinct times; 0 where there are no times."""
+    def _ranked_times(self) -> tuple[Array, Codes]:
         if self.times is None or not self.has_order:
-            return np.zeros(len(self), np.int32)
-        return np.unique(self.times, return_inverse=True)[1].astype(np.int32)
+            return np.empty(0, np.int64), np.zeros(len(self), np.int32)
+        clock, moments = np.unique(self.times, return_inverse=True)
+        return clock, moments.astype(np.int32)
+
+    @property
+    def clock(self) -> Array:
+        """The distinct times, rising."""
+        return self._ranked_times[0]
+
+    @property
+    def moments(self) -> Codes:
+        """Each row's time as a place on the clock; 0 where there are no times."""
+        return self._ranked_times[1]
 
     @cached_property
     def seen(self) -> Lists:

@@ -1,8 +1,13 @@
 """What every trained model boils down to: something that scores items for users."""
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from neuralcf.arrays import Codes, Floats, Lists
+from neuralcf.engines.fields import Field
+from neuralcf.timeline import Histories
 
 
 class Scorer(ABC):
@@ -21,9 +26,42 @@ class Scorer(ABC):
     def listed(self, users: Codes, items: Lists) -> Floats:
         """A score for each code in `items`, which has a list for each user."""
 
+    @abstractmethod
+    def for_guests(self, guests: Histories) -> "Scorer":
+        """A scorer whose users are these, known only by their histories. It shares the items."""
+
+    def in_context(self, context: Sequence[Field]) -> "Scorer":
+        """A scorer for one occasion, which each field describes in its only row."""
+        return self
+
     def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
         """The items worth ranking, with `least` unseen ones a user, and their scores.
 
         None stands for the whole catalogue.
         """
         return None, self.all(users)
+
+    def but(self, **changes: Any) -> Self:
+        twin = copy.copy(self)
+        vars(twin).update(changes)
+        return twin
+
+
+class VectorScorer(Scorer):
+    """A user is a row of numbers."""
+
+    users: Floats
+    fold_in: "Callable[[VectorScorer, Histories], Floats]"
+    """Finds the rows of guests."""
+    shift_for: Callable[[Sequence[Field]], Floats] | None = None
+    """What a context adds to a user's row."""
+    shift: Floats | None = None
+
+    def user_rows(self, users: Codes) -> Floats:
+        return self.users[users] if self.shift is None else self.users[users] + self.shift
+
+    def for_guests(self, guests: Histories) -> Scorer:
+        return self.but(users=self.fold_in(self, guests))
+
+    def in_context(self, context: Sequence[Field]) -> Scorer:
+        return self.but(shift=self.shift_for(context)) if self.shift_for else self

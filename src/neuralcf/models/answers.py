@@ -1,68 +1,98 @@
-"""Turning the caller's ids into scores and ranked lists, and those back into ids."""
+"""Ranked lists, in codes. Python, the command and the server all get theirs here."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, popularity
-from neuralcf.data.ids import as_id_array, spell
+from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.data.ids import IdMap, as_id_array, spell
 from neuralcf.engines.cpu.threads import in_parallel, spans
-from neuralcf.engines.cpu.top_k import top_k
+from neuralcf.engines.cpu.top_k import Top, best_of, top_k
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import DataError, UnknownIdError
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.learned import Known
+from neuralcf.timeline import Histories
 
 _NAMED_AT_MOST = 5
 _BYTES_A_RECOMMENDATION = 64
 _PAIRS_A_JOB = 100_000
 
 
-def known_users(known: Known, users: Any, advice: str = "") -> Codes:
-    codes = known.user_ids.encode(users)
-    if len(missing := as_id_array(users)[codes < 0]):
-        names = ", ".join(repr(spell(user)) for user in missing[:_NAMED_AT_MOST])
-        more = f" and {len(missing) - _NAMED_AT_MOST:,} more" * (len(missing) > _NAMED_AT_MOST)
-        raise UnknownIdError(f"the model was not trained on user {names}{more}{advice}")
+class Ask(NamedTuple):
+    k: int
+    exclude_seen: bool = True
+    barred: Array | None = None
+    """Marks the items that no list may have."""
+    threads: int = 1
+
+
+class Audience(NamedTuple):
+    """The people who get lists: trained users, or guests."""
+
+    scorer: Scorer
+    histories: Histories
+    codes: Codes
+    """Each one's number in the scorer and the histories; -1 if nothing is known of them."""
+
+
+def named(ids: Any) -> str:
+    names = ", ".join(repr(spell(one)) for one in ids[:_NAMED_AT_MOST])
+    return names + f" and {len(ids) - _NAMED_AT_MOST:,} more" * (len(ids) > _NAMED_AT_MOST)
+
+
+def known_codes(ids: IdMap, wanted: Any, noun: str, advice: str = "") -> Codes:
+    codes = ids.encode(wanted)
+    if len(codes) and codes.min() < 0:
+        missing = named(as_id_array(wanted)[codes < 0])
+        raise UnknownIdError(f"the model was not trained on {noun} {missing}{advice}")
     return codes
 
 
-def recommendations(
-    scorer: Scorer,
-    known: Known,
-    users: Any,
-    k: int,
-    exclude_seen: bool,
-    popular_for_unknown: bool,
-    threads: int,
-) -> dict[str, Array]:
-    users, k = as_id_array(users), min(k, known.n_items)
-    advice = ': check the id, or ask for popular items (on_unknown="popular", --on-unknown popular)'
-    codes = (
-        known.user_ids.encode(users) if popular_for_unknown else known_users(known, users, advice)
-    )
-    require_memory(
-        len(users) * k * _BYTES_A_RECOMMENDATION, "this answer", "ask for fewer users or a lower k"
-    )
-    found = codes >= 0
-    items, scores = np.empty((len(users), k), np.int32), np.empty((len(users), k), np.float32)
-    excluded = known.seen if exclude_seen else None
-    items[found], scores[found] = top_k(scorer, codes[found], k, threads, excluded=excluded)
-    labels = known.user_ids.values[codes]
-    if not found.all():
-        counts = popularity(known.seen, known.n_items)
-        items[~found] = popular = np.argsort(-counts, kind="stable")[:k]
-        scores[~found] = counts[popular]
-        labels = np.where(found, labels.astype(object), users.astype(object))
-    rows, places = np.nonzero(items >= 0)
-    items = items[rows, places]
-    columns = {
-        "user_id": labels[rows],
-        "item_id": known.item_ids.values[items],
-        "score": scores[rows, places],
-        "rank": places + 1,
-    }
-    return columns if known.item_names is None else columns | {"item_name": known.item_names[items]}
+def barred_items(known: Known, allow: Any, deny: Any) -> Array | None:
+    """Ids that the model does not know cannot be in a list anyway."""
+    if allow is None and deny is None:
+        return None
+    barred = np.full(known.n_items + 1, allow is not None)  # The last place takes the code -1.
+    for ids, value in (allow, False), (deny, True):
+        if ids is not None:
+            barred[known.item_ids.encode(ids)] = value
+    return barred[:-1]
+
+
+def guests(scorer: Scorer, known: Known, histories: list[Any]) -> tuple[Audience, list[Any]]:
+    """The audience that has these histories, and each one's items that the model does not know."""
+    given = [as_id_array(history) for history in histories]
+    coded = [known.item_ids.encode(history) for history in given]
+    unknown = [ids[codes < 0].tolist() for ids, codes in zip(given, coded, strict=True)]
+    kept = [codes[codes >= 0] for codes in coded]
+    lengths = np.array([len(codes) for codes in kept], np.int64)
+    sequences = Lists.of_lengths(lengths[lengths > 0], np.concatenate([np.empty(0), *kept]))
+    theirs = Histories.of(sequences, known.n_items, ordered=known.times is not None)
+    codes = np.where(lengths > 0, np.cumsum(lengths > 0) - 1, -1).astype(np.int32)
+    return Audience(scorer.for_guests(theirs) if lengths.any() else scorer, theirs, codes), unknown
+
+
+def best_items(audience: Audience, known: Known, ask: Ask) -> Top:
+    """Whoever has the code -1 gets the most popular items."""
+    (scorer, histories, codes), k = audience, min(ask.k, known.n_items)
+    size = len(codes) * k * _BYTES_A_RECOMMENDATION
+    require_memory(size, "this answer", "ask for fewer users or a lower k")
+    excluded, found = histories.seen if ask.exclude_seen else None, codes >= 0
+    top = top_k(scorer, codes[found], k, ask.threads, excluded=excluded, barred=ask.barred)
+    if len(top.items) == len(codes):
+        return top
+    popular = best_of(known.popularity[None], None, known.n_items, k, barred=ask.barred)
+    items, scores = popular.items.repeat(len(codes), 0), popular.scores.repeat(len(codes), 0)
+    items[found], scores[found] = top
+    return Top(items, scores)
+
+
+def nearest_items(similarity: Scorer, items: Codes, ask: Ask) -> Top:
+    """Items with nothing in common are not similar, so a list may be short."""
+    itself = Lists.of_rows(np.arange(similarity.n_items)[:, None])
+    top = top_k(similarity, items, ask.k, ask.threads, excluded=itself, barred=ask.barred)
+    return Top(np.where(top.scores > 0, top.items, -1), top.scores)
 
 
 def predictions(scorer: Scorer, known: Known, users: Any, items: Any, threads: int) -> Floats:

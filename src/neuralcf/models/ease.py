@@ -7,14 +7,9 @@ import numpy as np
 
 from neuralcf.arrays import Lists, Weights, popularity
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import (
-    DenseNeighbourScorer,
-    SparseNeighbourScorer,
-    ease_weights,
-    gram_matrix,
-    strongest,
-)
+from neuralcf.engines.cpu.neighbours import ease_weights, gram_matrix, strongest
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.votes import DenseNeighbourScorer, SparseNeighbourScorer, Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError, TrainingError
 from neuralcf.memory_limit import require_memory
@@ -93,10 +88,10 @@ class EASE(NeighbourModel):
         lists = Lists.grouped(np.repeat(items, columns.shape[1]), items[columns.ravel()], n_items)
         return file_format.pack_sparse("similar", Sparse(lists, values.ravel()))
 
-    def scorer_over(self, histories: Sparse, weights: Weights) -> Scorer:
+    def scorer_over(self, voters: Voters, weights: Weights) -> Scorer:
         if "similar" in weights:
-            return DenseNeighbourScorer(histories, weights["similar"])
-        return SparseNeighbourScorer(histories, file_format.unpack_sparse("similar", weights))
+            return DenseNeighbourScorer(voters, weights["similar"])
+        return SparseNeighbourScorer(voters, file_format.unpack_sparse("similar", weights))
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         if "similar" in weights:

@@ -1,10 +1,13 @@
 """NCF with a neighbour-based input: a user is represented by the history itself."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from neuralcf.arrays import Weights
+import numpy as np
+
+from neuralcf.arrays import Floats, Weights
 from neuralcf.checks import refuse
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.history import HistoryScorer
@@ -12,7 +15,7 @@ from neuralcf.engines.cpu.history_trainer import HistoryTrainer, examples_of
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.file_format import require_floats
+from neuralcf.models.change import Change
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
 from neuralcf.training.loop import Epoch, Training
@@ -21,6 +24,7 @@ from neuralcf.training.validation import Validation
 
 _BYTES_A_WEIGHT = 28
 _LANE_EXAMPLES = 64
+_UPDATE_PASSES, _UPDATE_RATE = 2, 0.25
 
 
 class History(IterativeModel):
@@ -77,11 +81,25 @@ class History(IterativeModel):
 
         return Training(trainer, epoch_on, random, averaging=self.averaging)
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        return HistoryScorer(self._network(known), weights, known.timeline)
+    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+        gentler = self.but(learning_rate=self.learning_rate * _UPDATE_RATE)
+        return IterativeModel.relearn(gentler, weights, change, run)
 
-    def check_weights(self, weights: Weights, known: Known) -> None:
-        require_floats(weights, self._network(known).shapes(known.n_items).items())
+    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+        passes = _UPDATE_PASSES + round(self.epochs * change.rows / len(change.events))
+        return (change.among_old_users(random) for _ in range(passes))
+
+    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        return self._network(known).shapes(known.n_items)
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        return HistoryScorer(self._network(known), weights, known.histories.timeline)
+
+    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+        if side == "item":
+            return weights["output_embeddings"]
+        scorer = HistoryScorer(self._network(known), weights, known.histories.timeline)
+        return scorer.user_rows(np.arange(known.n_users, dtype=np.int32))
 
     def _network(self, known: Known) -> HistoryNetwork:
         return HistoryNetwork(self.factors, ordered=known.times is not None)

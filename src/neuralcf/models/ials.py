@@ -1,20 +1,23 @@
 """Matrix factorisation by alternating least squares (Hu, Koren and Volinsky 2008)."""
 
 import math
+from collections.abc import Iterator
 from functools import cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Weights, popularity
+from neuralcf.arrays import Floats, Weights, popularity
 from neuralcf.checks import optional, positive
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.als import ALSTrainer
+from neuralcf.engines.cpu.als_fold_in import LeastSquaresFoldIn
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.file_format import require_floats
+from neuralcf.models.change import Change
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
 from neuralcf.training.loop import Epoch, Training
@@ -74,32 +77,47 @@ class IALS(IterativeModel):
     def start(self, events: Interactions, run: Run) -> Training:
         sizes = events.n_users, events.n_items
         require_memory(sum(sizes) * self.factors * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
-        l2, unobserved = self.l2, self.unobserved_weight
-        assert l2 and unobserved, "`settle` fills these in"
+        l2 = self.l2
+        assert l2 and self.unobserved_weight, "`settle` fills these in"
         trainer, random = ALSTrainer(*sizes, self.factors, run.threads), self.generator("IALS")
-        spread = np.float32(0.1 / np.sqrt(self.factors))
-        trainer.load(
-            {
-                name: random.standard_normal(shape, np.float32) * spread
-                for name, shape in self._shapes(*sizes).items()
-            }
-        )
+        trainer.load({name: self._start(v.shape, random) for name, v in trainer.views().items()})
 
         def epoch_on(rows: Interactions) -> Epoch:
-            shares = np.maximum(popularity(rows.seen, rows.n_items), 1) ** (
-                self.popularity_exponent or 0
-            )
-            unseen = np.asarray(unobserved * shares / shares.mean(), np.float32)
+            unseen = self._unseen(popularity(rows.seen, rows.n_items))
             sides = trainer.sides(Sparse(rows.seen, rows.seen_weights), unseen, l2)
             return partial(trainer.epoch, *sides)
 
         return Training(trainer, epoch_on, random)
 
-    def _shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
-        return {"user_factors": (n_users, self.factors), "item_factors": (n_items, self.factors)}
+    def _unseen(self, counts: Floats) -> Floats:
+        """Each item's weight in the sum over all pairs."""
+        shares = np.maximum(counts, 1) ** (self.popularity_exponent or 0)
+        return np.asarray((self.unobserved_weight or 0) * shares / shares.mean(), np.float32)
+
+    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+        """A sweep has to see every row. One is enough for a small change."""
+        share = change.rows / len(change.events)
+        return repeat(change.events, math.ceil(max(1, self.epochs) * share))
+
+    def grown(self, weights: Weights, known: Known) -> Weights:
+        """New users get a random start, or their new items could never leave zero."""
+        grown, old = super().grown(weights, known), len(weights["user_factors"])
+        grown["user_factors"][old:] = self._start(
+            grown["user_factors"][old:].shape, self.generator("new ids")
+        )
+        return grown
+
+    def _start(self, shape: tuple[int, ...], random: np.random.Generator) -> Floats:
+        return random.standard_normal(shape, np.float32) * np.float32(0.1 / np.sqrt(self.factors))
+
+    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        sizes = {"user_factors": known.n_users, "item_factors": known.n_items}
+        return {name: (size, self.factors) for name, size in sizes.items()}
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        return EmbeddingScorer([weights["user_factors"]], [weights["item_factors"]])
+        items = weights["item_factors"]
+        fold_in = LeastSquaresFoldIn(items, lambda: self._unseen(known.popularity), self.l2 or 0)
+        return EmbeddingScorer([weights["user_factors"]], [items]).but(fold_in=fold_in)
 
-    def check_weights(self, weights: Weights, known: Known) -> None:
-        require_floats(weights, self._shapes(known.n_users, known.n_items).items())
+    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+        return weights[f"{side}_factors"]

@@ -4,8 +4,9 @@ import numpy as np
 
 from neuralcf.arrays import Weights, popularity
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import SparseNeighbourScorer, nearest
+from neuralcf.engines.cpu.neighbours import nearest
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
 from neuralcf.models import file_format
@@ -52,8 +53,8 @@ class ItemKNN(NeighbourModel):
         votes = similar if self.weighting == "walk" else similar.transposed(n_items)
         return Learned(file_format.pack_sparse("similar", votes))
 
-    def scorer_over(self, histories: Sparse, weights: Weights) -> Scorer:
-        return SparseNeighbourScorer(histories, file_format.unpack_sparse("similar", weights))
+    def scorer_over(self, voters: Voters, weights: Weights) -> Scorer:
+        return SparseNeighbourScorer(voters, file_format.unpack_sparse("similar", weights))
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         file_format.require_sparse("similar", weights, known.n_items, known.n_items)

@@ -1,13 +1,18 @@
 """Models that train in epochs, and stop by their own validation rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.models.base import Model
-from neuralcf.models.learned import Learned
+from neuralcf.models.change import Change
+from neuralcf.models.file_format import require, require_floats
+from neuralcf.models.learned import Known, Learned
 from neuralcf.training.loop import Loop, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -29,6 +34,38 @@ class IterativeModel(Model):
             loop.close(events, validation.is_large)
         return outcome(loop, chosen)
 
+    @abstractmethod
+    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]: ...
+
+    @abstractmethod
+    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+        """The rows of each pass of an update: the new ones, among old ones to rehearse."""
+
+    def check_weights(self, weights: Weights, known: Known) -> None:
+        shapes = self.shapes(known)
+        require(weights.keys() == shapes.keys(), "the list of weights")
+        require_floats(weights, shapes.items())
+
+    def grown(self, weights: Weights, known: Known) -> Weights:
+        """With a row of zeros for each new user and item."""
+        return {
+            name: np.pad(weights[name], [(0, n) for n in np.subtract(shape, weights[name].shape)])
+            for name, shape in self.shapes(known).items()
+        }
+
+    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+        training = self.start(change.events, run)
+        training.trainer.load(self.grown(weights, change.after))
+
+        def epoch(_: object) -> float:
+            lessons = self.lessons(change, self.generator(f"update {len(change.events)}"))
+            return sum(training.epoch_on(rows)(lambda _: None) for rows in lessons)
+
+        whole = training._replace(epoch_on=lambda _: epoch)
+        loop = Loop(lambda: whole, run.in_brief(), type(self).__name__, lambda _: None)
+        loop.until_best(change.events, 1)
+        return loop.weights
+
     def validation(self, events: Interactions, run: Run) -> Validation | None:
         if self.patience is None or not self.epochs:
             return None
@@ -43,6 +80,7 @@ class IterativeModel(Model):
         validation: Validation | None,
         run: Run,
         start: Callable[[], Training] | None = None,
+        rewind: bool = True,
     ) -> Loop:
         """Train up to the best epoch, without the validation rows."""
 
@@ -54,7 +92,7 @@ class IterativeModel(Model):
             loop.until_best(events, self.epochs)
         else:
             validate = partial(self.validate, validation=validation, run=run)
-            loop.until_best(validation.rest, self.epochs, self.patience, validate)
+            loop.until_best(validation.rest, self.epochs, self.patience, validate, rewind)
         return loop
 
 

@@ -1,15 +1,16 @@
 """What fitting leaves behind, and its way into and out of a file."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists, Weights
+from neuralcf.arrays import Array, Floats, Lists, Weights, popularity
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.models import file_format
-from neuralcf.timeline import Timeline
+from neuralcf.timeline import Histories, Timeline
 from neuralcf.training.run import Record
 
 
@@ -32,16 +33,26 @@ class Known:
     reading: dict[str, Any]
     times: Timeline | None
     """Kept only for models that use the order of a log that has one."""
+    clock: Array
+    """The times of the timeline's last moments: of all, unless an older file did not keep them."""
+    confidences: Floats | None
+    """The weight of each pair in `seen`, if the rows had weights and the model uses them."""
 
     @classmethod
-    def of(cls, events: Interactions, *, timed: bool = False) -> "Known":
+    def of(cls, events: Interactions, *, timed: bool = False, weighed: bool = False) -> "Known":
         times = events.timeline if timed and events.has_order else None
+        clock = events.clock if times else np.empty(0, np.int64)
+        confidences = events.seen_weights if weighed and events.weights is not None else None
         ids = events.user_ids, events.item_ids
-        return cls(*ids, events.seen, events.item_names, events.reading, times)
+        return cls(*ids, events.seen, events.item_names, events.reading, times, clock, confidences)
 
-    @property
-    def timeline(self) -> Timeline:
-        return self.times or Timeline.without_order(self.seen)
+    @cached_property
+    def histories(self) -> Histories:
+        return Histories(self.seen, self.times or Timeline.without_order(self.seen))
+
+    @cached_property
+    def popularity(self) -> Floats:
+        return popularity(self.seen, self.n_items)
 
     @property
     def n_users(self) -> int:
@@ -60,6 +71,10 @@ class Known:
         if self.times:
             arrays |= file_format.pack_lists("timeline", self.times.lists)
             arrays["timeline_moments"] = self.times.moments
+            is_dated = self.clock.dtype.kind == "M"
+            arrays |= {"dates": self.clock.view(np.int64)} if is_dated else {"clock": self.clock}
+        if self.confidences is not None:
+            arrays["confidences"] = self.confidences
         return arrays
 
     @classmethod
@@ -70,10 +85,16 @@ class Known:
         file_format.require(names is None or len(names) == len(items), "item_names")
         seen = file_format.require_lists("seen", arrays, len(users), len(items))
         file_format.require((np.diff(seen.keys(len(items))) > 0).all(), "seen")
-        times = None
+        times, clock = None, arrays.get("clock", np.empty(0, np.int64))
+        clock = arrays["dates"].view("datetime64[ns]") if "dates" in arrays else clock
         if "timeline_moments" in arrays:
             lists = file_format.require_lists("timeline", arrays, len(users), len(items))
             times = Timeline(lists, arrays["timeline_moments"])
             fits = times.moments.dtype == np.int32 and times.moments.shape == lists.codes.shape
             file_format.require(fits, "timeline_moments")
-        return cls(IdMap(users), IdMap(items), seen, names, reading, times)
+            file_format.require(times.moments.min() >= 0, "timeline_moments")
+            fits = clock.ndim == 1 and len(clock) <= times.moments.max() + 1
+            file_format.require(fits and (clock[1:] > clock[:-1]).all(), "the clock")
+        if (confidences := arrays.get("confidences")) is not None:
+            file_format.require_floats(arrays, [("confidences", seen.codes.shape)])
+        return cls(IdMap(users), IdMap(items), seen, names, reading, times, clock, confidences)

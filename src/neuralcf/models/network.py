@@ -2,18 +2,22 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from neuralcf.arrays import Weights
+import numpy as np
+
+from neuralcf.arrays import Floats, Weights
 from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.fold_in import FoldIn
 from neuralcf.engines.cpu.scoring import network_scorer
 from neuralcf.engines.cpu.trainer import NetworkTrainer, lanes_for
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.file_format import require, require_floats
+from neuralcf.models.change import Change
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
 from neuralcf.training.loop import Epoch, Training
@@ -25,6 +29,7 @@ _BYTES_A_WEIGHT = 24
 _RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.1}
 _FEW_STEPS, _MOST_BOOST = 400, 20
 _WARM_UP_STEPS = 2000
+_UPDATE_PASSES, _OLD_FOR_NEW = 12, 4
 
 
 class NetworkModel(IterativeModel):
@@ -101,10 +106,21 @@ class NetworkModel(IterativeModel):
         warm_up = round(_WARM_UP_STEPS / self._steps(events))
         return Training(trainer, epoch_on, random, warm_up, self.averaging)
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        return network_scorer(self.network, weights)
+    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+        """By Adam: other rules' steps suit a long run, or a history of gradients that is gone."""
+        model = self if self.optimizer == "adam" else self.but(optimizer=None, learning_rate=None)
+        model = model.but(**model.settle(change.events, None, run))
+        return IterativeModel.relearn(model, weights, change, run)
 
-    def check_weights(self, weights: Weights, known: Known) -> None:
-        shapes = self.network.shapes(known.n_users, known.n_items)
-        require(weights.keys() == shapes.keys(), "the list of weights")
-        require_floats(weights, shapes.items())
+    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+        return (change.among_old_pairs(_OLD_FOR_NEW, random) for _ in range(_UPDATE_PASSES))
+
+    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        return self.network.shapes(known.n_users, known.n_items)
+
+    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        return network_scorer(self.network, weights).but(fold_in=FoldIn(known.seen))
+
+    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+        tables = (weights.get(f"{side}_{kind}") for kind in ("factors", "embeddings"))
+        return np.hstack([table for table in tables if table is not None])

@@ -52,9 +52,10 @@ class NeuMF(TowerModel):
         if not self.pretrain:
             return super().learn(events, run)
         validation = self.validation(events, run)
+        # The parts' errors cancel, so they fuse best when each is a little past its own best epoch.
         loops = [
             part.but(**part.settle(events, validation, run)).train(
-                events, validation, run.unwatched()
+                events, validation, run.unwatched(), rewind=False
             )
             for part in self._parts()
         ]

@@ -4,13 +4,14 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from neuralcf.archive import prefixed, under
-from neuralcf.arrays import Array, Weights
+from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
+from neuralcf.engines.trainer import Trainer
 from neuralcf.errors import TrainingError
 from neuralcf.training.run import Record, Run
 
@@ -18,16 +19,6 @@ _CLOSING_SHARE = 0.25
 
 Epoch: TypeAlias = Callable[[Callable[[float], None]], float]
 """Trains for an epoch, reporting fractions of it as they are done, and returns the mean loss."""
-
-
-class Trainer(Protocol):
-    def weights(self) -> Weights:
-        """A copy of the weights as they are now."""
-
-    def load(self, weights: Weights) -> None: ...
-
-    def state(self) -> list[Array]:
-        """The live arrays that, copied back, make training go on exactly as it would have."""
 
 
 class Training(NamedTuple):
@@ -68,10 +59,11 @@ class Loop:
         epochs: int,
         patience: int | None = None,
         validate: Callable[[Weights], float] | None = None,
+        rewind: bool = True,
     ) -> None:
         """Stop after `patience` epochs without a new best figure, and go back to the best one.
 
-        Without `validate`, the latest epoch is the best.
+        Without `validate` or `rewind`, the latest epoch counts as the best.
         """
         epoch, checkpoint = self.training.epoch_on(rows), self._resume()
         while self.epochs_done < min(
@@ -93,6 +85,8 @@ class Loop:
             )
             if self.run.watch:
                 self.run.watch(self.history[-1], self.weights)
+        if not rewind:
+            self.best_weights, self.best_epoch = self.weights, self.epochs_done
         self.weights, self.epochs_done = self.best_weights, self.best_epoch
         self.training.trainer.load(self.weights)
 
@@ -140,8 +134,8 @@ class Loop:
             document, arrays = saved
             self.history, self.best_epoch, self.epochs_done = document["loop"]
             self.training.random.bit_generator.state = document["random"]
-            for number, array in enumerate(self.training.trainer.state()):
-                array[...] = arrays[str(number)]
+            numbers = sorted(filter(str.isdecimal, arrays), key=int)
+            self.training.trainer.restore([arrays[number] for number in numbers])
             self.weights, self.best_weights = under("now", arrays), under("best", arrays)
             self.run.say(f"{self.stage}: resuming after epoch {self.epochs_done}")
         return path

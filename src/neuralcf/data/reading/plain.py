@@ -61,7 +61,8 @@ def _parts(text: Array, first: int) -> list[slice]:
 
 
 def _count_lines(text: Array) -> int:
-    return 1 + sum(np.count_nonzero(text[span] == 10) for span in spans(len(text) - 1, _BLOCK))
+    blocks = (text[span] for span in spans(len(text) - 1, _BLOCK))
+    return 1 + sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
 
 
 def _texts(text: Array, table: Array) -> list[str]:

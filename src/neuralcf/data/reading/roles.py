@@ -7,7 +7,7 @@ from neuralcf.data.reading.table import Table
 from neuralcf.data.reading.values import holds_dates, holds_numbers
 from neuralcf.data.reading.vocabulary import candidates, may_be_event_time, plain
 from neuralcf.data.times import EARLIEST_EPOCH
-from neuralcf.errors import DataError, SettingError
+from neuralcf.errors import DataError, MissingColumnError, SettingError
 
 _OWN_COLUMNS = {"user_id", "item_id", "timestamp", "weight", "item_name"}
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
@@ -54,7 +54,7 @@ def locate(table: Table, name: ColumnName, setting: str) -> int:
             return found[0]
     if text.isdecimal() and 1 <= int(text) <= len(table.names):
         return int(text) - 1
-    raise DataError(
+    raise MissingColumnError(
         f"{table.label} has no column {text!r} for {option(setting)}: it has {_listed(table)}"
     )
 

@@ -17,6 +17,7 @@ from neuralcf.engines.cpu.memory import LINE, Pointer, address, aligned, padded,
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import blas_threads, in_parallel, spans, weighed_spans
 from neuralcf.engines.cpu.vector import WIDTH, load, store
+from neuralcf.engines.trainer import ViewTrainer
 
 _STEPS = 3
 _PAIRS_A_JOB = 50_000
@@ -34,22 +35,15 @@ class Side(NamedTuple):
     l2: Floats
 
 
-class ALSTrainer:
+class ALSTrainer(ViewTrainer):
     def __init__(self, n_users: int, n_items: int, factors: int, threads: int) -> None:
         self.size, self.threads = factors, threads
         self.users, self.items = (aligned(n, padded(factors, WIDTH)) for n in (n_users, n_items))
 
-    def weights(self) -> Weights:
-        return {name: view.copy() for name, view in self._views().items()}
-
-    def load(self, weights: Weights) -> None:
-        for name, view in self._views().items():
-            view[:] = weights[name]
-
     def state(self) -> list[Array]:
         return [self.users, self.items]
 
-    def _views(self) -> Weights:
+    def views(self) -> Weights:
         users, items = self.users[:, : self.size], self.items[:, : self.size]
         return {"user_factors": users, "item_factors": items}
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 
 # Kernels never allocate, so they need no reference counts, which threads would fight over.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_ROOT = Path(__file__).parents[3]
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -36,7 +38,7 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     @functools.cache
     def dispatcher() -> Any:
         # Numba notices a change to a kernel's own file, but not to the files that it calls into.
-        function.__qualname__ += f"_{_engine_digest()}"
+        function.__qualname__ += f"_{_digest(function.__module__)}"
         jitted = numba.njit(**_OPTIONS)(function)
         with suppress(RuntimeError):  # No folder is writable: compile in every process.
             jitted.enable_caching()
@@ -54,10 +56,12 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 @functools.cache
-def _engine_digest() -> str:
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *here.parent.glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
+def _digest(module: str) -> str:
+    """Of a module's source, and of all the package's modules that it imports."""
+    source = (_ROOT / f"{module.replace('.', '/')}.py").read_bytes()
+    imports = re.findall(rb"^from (neuralcf[.\w]+) import", source, re.MULTILINE)
+    others = "".join(_digest(name.decode()) for name in imports)
+    return hashlib.sha256(source + others.encode()).hexdigest()[:10]
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

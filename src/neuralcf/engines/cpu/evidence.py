@@ -1,6 +1,6 @@
 """What Fusion's head is told about each pair: the parts' scores, and plain signals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from neuralcf.engines.cpu.memory import address
 from neuralcf.engines.cpu.sparse import Sparse, sparse_product
 from neuralcf.engines.cpu.top_k import best_of
 from neuralcf.engines.cpu.vector import WIDTH, asinh, load, splat, store, total
+from neuralcf.engines.cpu.votes import Voters
 from neuralcf.engines.scorer import Scorer
+from neuralcf.timeline import Histories
 
 _PAIRS_A_JOB = 1 << 17
 
@@ -19,7 +21,7 @@ _PAIRS_A_JOB = 1 << 17
 class Shortlister(NamedTuple):
     """Picks the items worth scoring in a large catalogue, in time that does not grow with it."""
 
-    histories: Sparse
+    voters: Voters
     similar: Sparse
     seen: Lists
     by_popularity: Array
@@ -28,7 +30,7 @@ class Shortlister(NamedTuple):
     def pick(self, users: Codes) -> Lists:
         """The best unseen neighbours of each history, some popular items, and the history."""
         n_items, seen = len(self.by_popularity), self.seen.take(users)
-        lists, votes = sparse_product(self.histories.take(users), self.similar, n_items)
+        lists, votes = sparse_product(self.voters.rows.take(users), self.similar, n_items)
         best = best_of(votes, lists, n_items, self.size, excluded=seen).items
         popular = np.tile(self.by_popularity[: self.size // 5], (len(users), 1))
         chosen = Lists.of_rows(np.hstack([best, popular]))
@@ -52,7 +54,20 @@ class Evidence(NamedTuple):
     pair_signals: Sequence[Scorer]
     item_signals: Floats
     user_signals: Floats
+    signals_of: Callable[[Histories], Floats]
+    """The user signals of guests."""
     shortlister: Shortlister | None
+
+    def for_guests(self, guests: Histories) -> "Evidence":
+        picker = self.shortlister
+        if picker:
+            picker = picker._replace(voters=picker.voters.for_guests(guests), seen=guests.seen)
+        return self._replace(
+            scores=[scorer.for_guests(guests) for scorer in self.scores],
+            pair_signals=[scorer.for_guests(guests) for scorer in self.pair_signals],
+            user_signals=self.signals_of(guests),
+            shortlister=picker,
+        )
 
     @property
     def n_items(self) -> int:

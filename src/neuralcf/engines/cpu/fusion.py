@@ -1,6 +1,6 @@
 """Scoring with Fusion's heads: NCF's tower over the evidence, with a linear bypass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from neuralcf.engines.cpu.memory import address
 from neuralcf.engines.cpu.scoring import PANEL, Head, add_head, room_for
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.cpu.vector import WIDTH
+from neuralcf.engines.fields import Field
 from neuralcf.engines.scorer import Scorer
+from neuralcf.timeline import Histories
 
 _WIDEST_SCORE = 40  # Far beyond what a head gives; ratios of its exponents still fit a float.
 
@@ -23,14 +25,17 @@ class Expert(NamedTuple):
 
     bypass: Floats
     head: Head
-    shares: Floats
+    share_of: Callable[[Floats], Floats]
+    """From the user signals."""
     speaks_of_seen: bool
 
     @classmethod
-    def of(cls, weights: Weights, shares: Floats, speaks_of_seen: bool) -> "Expert":
+    def of(
+        cls, weights: Weights, share_of: Callable[[Floats], Floats], speaks_of_seen: bool
+    ) -> "Expert":
         layer = weights["hidden1_weight"], weights["hidden1_bias"]
         bypass, output = np.split(weights["output_weight"], [len(layer[0])])
-        return cls(bypass, Head.of("relu", [layer], output), shares, speaks_of_seen)
+        return cls(bypass, Head.of("relu", [layer], output), share_of, speaks_of_seen)
 
     def scores(self, features: Floats) -> Floats:
         scores = np.zeros(features.shape[1], np.float32)
@@ -45,19 +50,27 @@ class FusionScorer(Scorer):
         self.evidence, self.experts, self.seen = evidence, experts, seen
         self.n_items, self.is_linear = evidence.n_items, False
         self.shortlists = evidence.shortlister is not None
+        self.shares = [expert.share_of(evidence.user_signals) for expert in experts]
+
+    def for_guests(self, guests: Histories) -> Scorer:
+        return FusionScorer(self.evidence.for_guests(guests), self.experts, guests.seen)
+
+    def in_context(self, context: Sequence[Field]) -> Scorer:
+        scores = [scorer.in_context(context) for scorer in self.evidence.scores]
+        return self.but(evidence=self.evidence._replace(scores=scores))
 
     def _score(self, users: Codes, sheet: Sheet) -> Floats:
         if len(self.experts) == 1:
             return self.experts[0].scores(sheet.features)
         pool, items, seen = sheet.pool, sheet.items, sheet.in_pool(self.seen.take(users))
         mixture = np.full(len(items.codes), 1e-37, np.float32)
-        for expert in self.experts:
+        for expert, shares in zip(self.experts, self.shares, strict=True):
             masses = expert.scores(sheet.features)
             np.exp(np.clip(masses, -_WIDEST_SCORE, _WIDEST_SCORE, out=masses), out=masses)
             own, masses[seen] = masses[seen], 0
             unseen = np.add.reduceat(masses[: len(pool.codes)], pool.starts[:-1])
             masses[seen] = own if expert.speaks_of_seen else 0
-            scales = expert.shares[users] / np.where(unseen > 0, unseen, 1)
+            scales = shares[users] / np.where(unseen > 0, unseen, 1)
             masses *= np.repeat(np.resize(scales, items.size), items.lengths)
             mixture += masses
         return np.log(mixture, out=mixture)

@@ -13,7 +13,7 @@ from neuralcf.engines.cpu.matrices import product
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse, mix_rows
 from neuralcf.engines.history import NORM_EPSILON, HistoryNetwork
-from neuralcf.timeline import Timeline
+from neuralcf.timeline import Histories, Timeline
 
 
 class Trace(NamedTuple):
@@ -70,6 +70,9 @@ class HistoryScorer(EmbeddingScorer):
         self.network, self.weights, self.timeline = network, weights, timeline
         outputs = weights["output_embeddings"]
         super().__init__([outputs[:0]], [outputs])
+
+    def for_guests(self, guests: Histories) -> "HistoryScorer":
+        return self.but(timeline=guests.timeline)
 
     def user_rows(self, users: Codes) -> Floats:
         timeline, sums = self.timeline.take(users), []

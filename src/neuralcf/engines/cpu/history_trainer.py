@@ -16,6 +16,7 @@ from neuralcf.engines.cpu.threads import blas_threads, pool_of, weighed_spans
 from neuralcf.engines.cpu.tower import MASK_OFFSETS
 from neuralcf.engines.cpu.vector import WIDTH
 from neuralcf.engines.history import HistoryNetwork
+from neuralcf.engines.trainer import ViewTrainer
 from neuralcf.timeline import Timeline
 
 _EXAMPLES_A_USER = 200  # So that a few busy users do not make up most of an epoch.
@@ -39,7 +40,7 @@ def examples_of(timeline: Timeline, ordered: bool) -> Array:
     return np.clip(timeline.lists.lengths - 1, 0, _EXAMPLES_A_USER if ordered else 1)
 
 
-class HistoryTrainer:
+class HistoryTrainer(ViewTrainer):
     def __init__(
         self,
         network: HistoryNetwork,
@@ -71,16 +72,9 @@ class HistoryTrainer:
         self.slot_of, self.used = np.zeros((2, lanes, n_items), np.int32)
         self.counts = np.zeros(lanes, np.int64)
 
-    def _views(self) -> Weights:
+    def views(self) -> Weights:
         inputs, outputs = np.hsplit(self.table[:, : 2 * self.factors], 2)
         return {"input_embeddings": inputs, "output_embeddings": outputs, **self.layers}
-
-    def weights(self) -> Weights:
-        return {name: view.copy() for name, view in self._views().items()}
-
-    def load(self, weights: Weights) -> None:
-        for name, view in self._views().items():
-            view[:] = weights[name]
 
     def state(self) -> list[Array]:
         return [self.table, self.flat, self.steps]

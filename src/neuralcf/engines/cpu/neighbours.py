@@ -1,4 +1,4 @@
-"""Item-to-item models: a user's score for an item is a weighted sum over the user's history."""
+"""Learning item-to-item weights: nearest neighbours, and EASE's solve."""
 
 import ctypes
 from importlib import import_module
@@ -10,14 +10,11 @@ from neuralcf.arrays import Array, Codes, Floats, Lists
 from neuralcf.engines.cpu.sparse import (
     Sparse,
     dense_product,
-    listed_product,
-    mix_rows,
     sparse_product,
     work_of,
 )
 from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighed_spans
 from neuralcf.engines.cpu.top_k import best_of
-from neuralcf.engines.scorer import Scorer
 
 _VALUES_A_JOB = 1 << 19
 _STRIPE = 256
@@ -94,30 +91,3 @@ def _lapack(name: str, matrix: Floats) -> int:
     size, failed = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
     routine(b"U", size, matrix.ctypes.data, size, ctypes.byref(failed))
     return failed.value
-
-
-class SparseNeighbourScorer(Scorer):
-    def __init__(self, histories: Sparse, similar: Sparse) -> None:
-        self.histories, self.similar, self.n_items = histories, similar, similar.lists.size
-
-    def all(self, users: Codes) -> Floats:
-        return dense_product(self.histories.take(users), self.similar, self.n_items)
-
-    def listed(self, users: Codes, items: Lists) -> Floats:
-        return listed_product(self.histories.take(users), self.similar, items, self.n_items)
-
-
-class DenseNeighbourScorer(Scorer):
-    def __init__(self, histories: Sparse, similar: Floats) -> None:
-        self.histories, self.similar, self.n_items = histories, similar, len(similar)
-
-    def all(self, users: Codes) -> Floats:
-        return mix_rows(self.histories.take(users), self.similar)
-
-    def listed(self, users: Codes, items: Lists) -> Floats:
-        scores = np.empty(len(items.codes), np.float32)
-        for span in spans(len(users), _VALUES_A_JOB // self.n_items):
-            some = items.take(np.arange(span.start, span.stop))
-            places = slice(items.starts[span.start], items.starts[span.stop])
-            scores[places] = self.all(users[span])[some.owners, some.codes]
-        return scores

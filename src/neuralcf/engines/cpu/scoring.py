@@ -6,7 +6,8 @@ the item's half, and each is worked out once.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from neuralcf.engines.cpu.memory import Pointer, address, aligned, padded
 from neuralcf.engines.cpu.tower import floor_of, squash
 from neuralcf.engines.cpu.vector import WIDTH, at_least, load, splat, store
 from neuralcf.engines.network import ACTIVATIONS, Network
-from neuralcf.engines.scorer import Scorer
+from neuralcf.engines.scorer import VectorScorer
 
 PANEL = 6 * WIDTH
 
@@ -47,8 +48,10 @@ class Head(NamedTuple):
 
 def room_for(head: Head) -> Floats:
     """Memory for `add_head`: each layer's values, then a row of ones for the next one's bias."""
-    room = aligned(int(head.widths.sum()) + len(head.widths), PANEL)
-    room[np.cumsum(head.widths + 1) - 1] = 1
+    widths = head.widths.tolist()
+    room = aligned(sum(widths) + len(widths), PANEL)
+    for end in accumulate(width + 1 for width in widths):
+        room[end - 1] = 1
     return room
 
 
@@ -70,7 +73,7 @@ def add_head(head: Head, values: Pointer, columns: int, scores: Pointer) -> None
         store(scores + column, sums)
 
 
-class EmbeddingScorer(Scorer):
+class EmbeddingScorer(VectorScorer):
     """Scores `user . item + head(activation(user's half + item's half))`; the head is optional."""
 
     def __init__(
@@ -86,6 +89,7 @@ class EmbeddingScorer(Scorer):
         user_half, item_half, self.head = tower or (users[0][:, :0], items[0][:, :0], no_head)
         self.users = self._rows(users, user_half)
         self.items = self._rows(items, item_half)
+        self.panels = cache(partial(_panels_of, self.items))  # Shared with the scorers of guests.
 
     def _rows(self, blocks: Sequence[Floats], half: Floats) -> Floats:
         rows = aligned(len(half), padded(self.depth, WIDTH) + padded(half.shape[1], WIDTH))
@@ -93,21 +97,10 @@ class EmbeddingScorer(Scorer):
         rows[:, padded(self.depth, WIDTH) :][:, : half.shape[1]] = half
         return rows
 
-    def user_rows(self, users: Codes) -> Floats:
-        return self.users[users]
-
-    @cached_property
-    def _panels(self) -> Floats:
-        panels = aligned(-(-self.n_items // PANEL), self.items.shape[1], PANEL)
-        for column in range(PANEL):
-            items = self.items[column::PANEL]
-            panels[: len(items), :, column] = items
-        return panels
-
     def all(self, users: Codes) -> Floats:
-        scores = np.empty((len(users), len(self._panels) * PANEL), np.float32)
-        room = room_for(self.head)
-        _score_all(self.user_rows(users), self._panels, self.depth, self.head, room, scores)
+        panels, room = self.panels(), room_for(self.head)
+        scores = np.empty((len(users), len(panels) * PANEL), np.float32)
+        _score_all(self.user_rows(users), panels, self.depth, self.head, room, scores)
         return scores
 
     def listed(self, users: Codes, items: Lists) -> Floats:
@@ -115,6 +108,14 @@ class EmbeddingScorer(Scorer):
         room = room_for(self.head)
         _score_listed(self.user_rows(users), self.items, items, self.depth, self.head, room, scores)
         return scores[:-WIDTH]
+
+
+def _panels_of(rows: Floats) -> Floats:
+    panels = aligned(-(-len(rows) // PANEL), rows.shape[1], PANEL)
+    for column in range(PANEL):
+        items = rows[column::PANEL]
+        panels[: len(items), :, column] = items
+    return panels
 
 
 def network_scorer(network: Network, weights: Weights) -> EmbeddingScorer:

@@ -22,7 +22,8 @@ class Sparse(NamedTuple):
         return cls(lists, np.ones(len(lists.codes), np.float32))
 
     def take(self, rows: Array) -> "Sparse":
-        return Sparse(self.lists.take(rows), self.values[self.lists.positions(rows)])
+        lists, places = self.lists.locate(rows)
+        return Sparse(lists, self.values[places])
 
     def above(self, bar: float) -> "Sparse":
         keep = self.values > bar

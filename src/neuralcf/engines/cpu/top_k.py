@@ -15,7 +15,8 @@ _SCORES_A_JOB = 1 << 19
 _USERS_A_JOB = 24
 _LOW_BITS = 2**31 - 1
 _EMPTY = -(2**63)
-_ORDINARY, _LOSES_TIES, _EXCLUDED = range(3)
+_BARRED, _LOSES_TIES, _EXCLUDED = 1, 2, 4  # An item's roles, as bits.
+_FEW_ALLOWED = 1 / 16
 
 
 class Top(NamedTuple):
@@ -34,27 +35,38 @@ def top_k(
     excluded: Lists | None = None,
     targets: Lists | None = None,
     candidates: Lists | None = None,
+    barred: Array | None = None,
 ) -> Top:
     """Rank the catalogue, or `candidates`, without ever holding a users x items array.
 
     `excluded` has a list for every user code; `targets` and `candidates` have one for each of
-    `users`. Targets lose all ties. Other ties go to the lower item code.
+    `users`; `barred` marks items for all. Targets lose all ties. Other ties go to the lower code.
     """
     k = max(1, min(k, scorer.n_items))
     top = Top(np.empty((len(users), k), np.int32), np.empty((len(users), k), np.float32))
 
-    def rank(span: slice) -> None:
-        who, places = users[span], np.arange(span.start, span.stop)
-        if candidates is None:
-            lists, scores = scorer.shortlist(who, k)
+    allowed = None if barred is None else np.flatnonzero(~barred).astype(np.int32)
+    allows_few = allowed is not None and len(allowed) <= _FEW_ALLOWED * scorer.n_items
+
+    def ranked(places: Array, among_allowed: bool) -> Top:
+        who = users[places]
+        if allowed is not None and among_allowed:
+            lists: Lists | None = Lists.of_rows(np.tile(allowed, (len(who), 1)))
         else:
-            lists = candidates.take(places)
-            scores = scorer.listed(who, lists)
+            lists = None if candidates is None else candidates.take(places)
+        lists, scores = (lists, scorer.listed(who, lists)) if lists else scorer.shortlist(who, k)
         left_out = None if excluded is None else excluded.take(who)
         losers = None if targets is None else targets.take(places)
-        top.items[span], top.scores[span] = best_of(
-            scores, lists, scorer.n_items, k, excluded=left_out, targets=losers
+        return best_of(
+            scores, lists, scorer.n_items, k, excluded=left_out, targets=losers, barred=barred
         )
+
+    def rank(span: slice) -> None:
+        places = np.arange(span.start, span.stop)
+        top.items[span], top.scores[span] = ranked(places, allows_few and candidates is None)
+        if allowed is not None and scorer.shortlists and not allows_few:
+            for place in places[top.items[span, -1] < 0]:  # Too little of its shortlist was left.
+                top.items[place], top.scores[place] = ranked(np.array([place]), True)
 
     each = scorer.n_items if candidates is None else 1 + len(candidates.codes) // (1 + len(users))
     in_parallel(rank, spans(len(users), max(_USERS_A_JOB, _SCORES_A_JOB // each)), threads)
@@ -69,6 +81,7 @@ def best_of(
     *,
     excluded: Lists | None = None,
     targets: Lists | None = None,
+    barred: Array | None = None,
 ) -> Top:
     """The top of each row of scores or, given `items`, of each list's scores."""
     count = len(scores) if items is None else items.size
@@ -76,13 +89,11 @@ def best_of(
     listed = items is not None
     if items is None:
         items = Lists(np.arange(count + 1, dtype=np.int64) * scores.shape[1], nothing.codes)
-    keys = np.full((count, k), _EMPTY, np.int64)
-    roles = np.zeros(n_items, np.uint8)
-    _select(scores.ravel(), items, listed, excluded or nothing, targets or nothing, roles, keys)
-    keys = np.sort(keys)[:, ::-1]
-    bits = (keys >> 32).astype(np.int32)
-    codes = np.where(keys == _EMPTY, -1, ~keys & _LOW_BITS).astype(np.int32)
-    return Top(codes, (bits ^ (bits >> 31 & _LOW_BITS)).view(np.float32))
+    top = Top(np.empty((count, k), np.int32), np.empty((count, k), np.float32))
+    roles = np.zeros(n_items, np.uint8) if barred is None else barred.astype(np.uint8)
+    marks = excluded or nothing, targets or nothing
+    _select(scores.ravel(), items, listed, *marks, roles, np.empty(k, np.int64), top)
+    return top
 
 
 @inlined
@@ -100,13 +111,14 @@ def _select(
     targets: Lists,
     roles: Array,
     keys: Offsets,
+    top: Top,
 ) -> None:
     """Keep a heap of each row's greatest keys: the score, then the two rules for ties."""
-    k = keys.shape[1]
-    for row in range(len(keys)):
+    k, heap = len(keys), address(keys)
+    for row in range(len(top.items)):
         _assign(roles, targets, row, _LOSES_TIES)
         _assign(roles, excluded, row, _EXCLUDED)
-        heap, first, end = address(keys[row]), items.starts[row], items.starts[row + 1]
+        first, end = items.starts[row], items.starts[row + 1]
         end = end if listed else first + len(roles)
         bar, free = np.float32(-np.inf), k
         for start in range(first, end, WIDTH):
@@ -114,10 +126,10 @@ def _select(
                 continue
             for at in range(start, min(start + WIDTH, end)):
                 item = items.codes[at] if listed else at - first
-                if not scores[at] >= bar or roles[item] == _EXCLUDED:
+                if not scores[at] >= bar or roles[item] & (_EXCLUDED | _BARRED):
                     continue
                 bits = np.float32(scores[at] + np.float32(0)).view(np.int32)  # -0 ties with 0.
-                key = _sortable(bits) << 32 | (roles[item] == _ORDINARY) << 31 | _LOW_BITS - item
+                key = _sortable(bits) << 32 | (roles[item] == 0) << 31 | _LOW_BITS - item
                 if free:  # The heap is built from its leaves up.
                     free -= 1
                     _sift_down(heap, k, free, key)
@@ -125,14 +137,26 @@ def _select(
                     _sift_down(heap, k, 0, key)
                 if not free:
                     bar = np.int32(_sortable(heap[0] >> 32)).view(np.float32)
-        _assign(roles, targets, row, _ORDINARY)
-        _assign(roles, excluded, row, _ORDINARY)
+        _write_in_order(heap, k, free, top.items[row], top.scores[row])
+        _assign(roles, targets, row, 0)
+        _assign(roles, excluded, row, 0)
+
+
+@inlined
+def _write_in_order(heap: Pointer, k: int, free: int, items: Codes, scores: Floats) -> None:
+    for at in range(free - 1, -1, -1):
+        _sift_down(heap, k, at, _EMPTY)
+    for place in range(k - 1, -1, -1):
+        key = heap[0]
+        items[place] = -1 if key == _EMPTY else ~key & _LOW_BITS
+        scores[place] = np.int32(_sortable(key >> 32)).view(np.float32)
+        _sift_down(heap, place, 0, heap[place])
 
 
 @inlined
 def _assign(roles: Array, lists: Lists, row: int, role: int) -> None:
     for at in range(lists.starts[row], lists.starts[row + 1]):
-        roles[lists.codes[at]] = role
+        roles[lists.codes[at]] = roles[lists.codes[at]] & _BARRED | role
 
 
 @inlined

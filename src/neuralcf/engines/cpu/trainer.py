@@ -13,6 +13,7 @@ from neuralcf.engines.cpu.sampling import SAMPLE, Pass, new_key, sample_pass
 from neuralcf.engines.cpu.step import Objective, Scratch, Table
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.network import OPTIMIZERS, OUTPUTS, Network, Recipe
+from neuralcf.engines.trainer import Trainer
 
 _BLOCK = 144
 # With less than this for each lane, a step's exchange or a round's start costs more than it saves.
@@ -30,7 +31,7 @@ def lanes_for(threads: int, batch_size: int, positives: int, n_items: int) -> in
     return max(1, min(threads, 64, *limits))
 
 
-class NetworkTrainer:
+class NetworkTrainer(Trainer):
     def __init__(
         self,
         network: Network,

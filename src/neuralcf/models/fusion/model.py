@@ -9,27 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from neuralcf.archive import prefixed, under
-from neuralcf.arrays import Array, Weights, popularity
+from neuralcf.arrays import Array, Floats, Weights
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.evidence import Evidence, Shortlister
-from neuralcf.engines.cpu.fusion import Expert, FusionScorer
+from neuralcf.engines.cpu.evidence import Evidence
 from neuralcf.engines.cpu.sampling import new_key
-from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.logistic import fit_logistic
 from neuralcf.engines.scorer import Scorer
-from neuralcf.models import file_format
 from neuralcf.models.base import Model
+from neuralcf.models.change import Change
 from neuralcf.models.file_format import require, require_floats
 from neuralcf.models.fusion import parts as part_models
 from neuralcf.models.fusion.head import HeadSearch, choose_parts, plain_blend
 from neuralcf.models.fusion.holdout import Question, hold_out, questions_of
 from neuralcf.models.fusion.parts import Trained
-from neuralcf.models.fusion.signals import (
-    fit_logistic,
-    logistic,
-    repeat_scorers,
-    repeats_of,
-    signals_of,
-)
+from neuralcf.models.fusion.scoring import evidence_of, fusion_scorer, heads_in, is_shortlisted
+from neuralcf.models.fusion.signals import repeats_of, signals_of
 from neuralcf.models.learned import Known, Learned
 from neuralcf.text import table
 from neuralcf.training.run import Run
@@ -39,11 +33,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Parts: TypeAlias = Sequence[str] | dict[str, dict[str, Any]]
-
-_NEGLIGIBLE = 1e-3
-_CATALOGUE_A_SHORTLIST = 20
-# The period's probabilities are flatter than the next row's, and need this to be heard at all.
-_PERIOD_ODDS = 4.0
 
 
 class Fusion(Model):
@@ -140,7 +129,7 @@ class Fusion(Model):
     def _first_models(self, events: Interactions) -> dict[str, Model]:
         usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "mf", "history"]
         settings = _settings_of(self.parts or usual)
-        if "itemknn" in settings and self._is_shortlisted(events.n_items):
+        if "itemknn" in settings and is_shortlisted(self.shortlist, events.n_items):
             settings["itemknn"] = part_models.FOR_SHORTLISTS | settings["itemknn"]
         return self._models(settings)
 
@@ -150,68 +139,48 @@ class Fusion(Model):
             for name, own in _settings_of(parts).items()
         }
 
-    def _is_shortlisted(self, n_items: int) -> bool:
-        return self.shortlist is not None and n_items > _CATALOGUE_A_SHORTLIST * self.shortlist
-
-    def _evidence(self, weights: Weights, known: Known) -> tuple[Evidence, Array]:
-        """What the head is told, and which part each feature comes from."""
-        timeline, histories = known.timeline, [Sparse.of_ones(known.seen)]
-        for decay in part_models.RECENT_DECAYS if known.times else ():
-            histories.append(Sparse(timeline.lists, timeline.recency(decay)).above(_NEGLIGIBLE))
-        scorers = {
-            name: part_models.scorers_of(name, model, under(name, weights), known, histories)
-            for name, model in self._models(self.parts).items()
-        }
-        shortlister = None
-        if "itemknn" in scorers and self.shortlist and self._is_shortlisted(known.n_items):
-            # With times, what is recent counts for more, and the old is not forgotten.
-            voters = Sparse(
-                timeline.lists, timeline.recency(part_models.RECENT_DECAYS[-1]) + np.float32(0.1)
-            )
-            similar = file_format.unpack_sparse("itemknn.similar", weights)
-            popular = np.argsort(-popularity(known.seen, known.n_items), kind="stable")
-            shortlister = Shortlister(voters, similar, known.seen, popular, self.shortlist)
-        evidence = Evidence(
-            scores=[scorer for several in scorers.values() for scorer in several],
-            pair_signals=repeat_scorers(weights["repeats"], known) if "repeats" in weights else [],
-            item_signals=weights["item_signals"],
-            user_signals=weights["user_signals"],
-            shortlister=shortlister,
-        )
-        owners = [name for name, several in scorers.items() for _ in several]
-        return evidence, np.array(owners + [""] * (evidence.width - len(owners)))
+    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+        """The parts and the signals take in the new rows. The heads stay as they are."""
+        weights = weights | signals_of(change.events)
+        for name, model in self._models(self.parts).items():
+            run.say(f"Fusion: updating {name}")
+            part = part_models.relearn(name, model, under(name, weights), change, run.in_brief())
+            weights = {key: one for key, one in weights.items() if not key.startswith(f"{name}.")}
+            weights |= prefixed(name, part)
+        return weights | repeats_of(change.events) if "repeats" in weights else weights
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        shares = {name: np.ones(known.n_users, np.float32) for name in _heads_in(weights)}
-        if len(shares) > 1:
-            chances = logistic(weights["returning"], weights["user_signals"])
-            shares["period"] *= _PERIOD_ODDS * chances / chances.mean()
-        experts = [
-            Expert.of(under(name, weights), share, name == "period" or "repeats" not in weights)
-            for name, share in shares.items()
-        ]
-        return FusionScorer(self._evidence(weights, known)[0], experts, known.seen)
+        return fusion_scorer(self._evidence(weights, known)[0], weights, known)
+
+    def _evidence(self, weights: Weights, known: Known) -> tuple[Evidence, Array]:
+        return evidence_of(self._models(self.parts), self.shortlist, weights, known)
+
+    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+        """Those of the first part that has any."""
+        models = self._models(self.parts)
+        for name in filter(models.__contains__, ["ials", "mf", "history", "neumf"]):
+            return models[name].vectors(under(name, weights), known, side)
+        return super().vectors(weights, known, side)
 
     def check_weights(self, weights: Weights, known: Known) -> None:
-        require(self.parts and _heads_in(weights), "the list of parts and heads")
-        for name, model in self._models(self.parts).items():
+        require(self.parts and heads_in(weights), "the list of parts and heads")
+        models = self._models(self.parts)
+        for name, model in models.items():
             model.check_weights(under(name, weights), known)
         users, items = len(weights["user_signals"]), len(weights["item_signals"])
+        require(users >= 2, "user_signals")
         shapes: dict[str, tuple[int, ...]]
         shapes = {"user_signals": (users, known.n_users), "item_signals": (items, known.n_items)}
-        shapes |= {"returning": (users + 1,)} if len(_heads_in(weights)) > 1 else {}
+        shapes |= {"returning": (users + 1,)} if len(heads_in(weights)) > 1 else {}
         shapes |= {"repeats": known.seen.codes.shape} if "repeats" in weights else {}
         require_floats(weights, shapes.items())
-        width = self._evidence(weights, known)[0].width
-        for head in (under(name, weights) for name in _heads_in(weights)):
+        width = users + items + ("repeats" in weights) * (1 + bool(known.times))
+        width += sum(part_models.score_count(*part, known) for part in models.items())
+        for head in (under(name, weights) for name in heads_in(weights)):
             hidden = len(head["hidden1_bias"])
             shapes = {"hidden1_weight": (width, hidden), "hidden1_bias": (hidden,)}
             shapes |= {"output_weight": (width + hidden,), "output_bias": (1,)}
             require_floats(head, shapes.items())
-
-
-def _heads_in(weights: Weights) -> list[str]:
-    return [name for name in ("next", "period") if under(name, weights)]
 
 
 def _settings_of(parts: Parts | None) -> dict[str, dict[str, Any]]:

@@ -9,9 +9,10 @@ from neuralcf.arrays import Lists, Weights
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.sequences import shuffled
-from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.votes import Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.base import Model
+from neuralcf.models.change import Change
 from neuralcf.models.ease import EASE
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
@@ -49,14 +50,12 @@ def score_count(name: str, model: Model, known: Known) -> int:
 
 
 def scorers_of(
-    name: str, model: Model, weights: Weights, known: Known, histories: list[Sparse]
+    name: str, model: Model, weights: Weights, known: Known, voters: list[Voters]
 ) -> list[Scorer]:
-    """`histories` are the whole ones and then, with times, the recent ones."""
+    """`voters` are the whole histories and then, with times, the recent ones."""
     if not isinstance(model, NeighbourModel):
         return [model.make_scorer(weights, known)]
-    return [
-        model.scorer_over(rows, weights) for rows in histories[-score_count(name, model, known) :]
-    ]
+    return [model.scorer_over(rows, weights) for rows in voters[-score_count(name, model, known) :]]
 
 
 @dataclass(frozen=True)
@@ -92,6 +91,12 @@ def train(
 
     weights = learn(validation.rest if validation else events)
     return Trained(model, weights, [], lambda: learn(events) if validation else weights)
+
+
+def relearn(name: str, model: Model, weights: Weights, change: Change, run: Run) -> Weights:
+    if name == "nearby":
+        return model.learn(_stretches(change.events, model.generator(name)), run).weights
+    return model.relearn(weights, change, run)
 
 
 def _stretches(events: Interactions, random: np.random.Generator) -> Interactions:

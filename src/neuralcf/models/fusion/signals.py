@@ -1,29 +1,32 @@
 """Plain facts about items and users, which tell the head when to trust which part."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import numpy as np
 
-from neuralcf.arrays import Array, Lists, Weights, popularity
+from neuralcf.arrays import Array, Floats, Lists, Weights, popularity
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import SparseNeighbourScorer
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters, by_recency
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.learned import Known
+from neuralcf.timeline import Histories
 
 _TREND_SPANS = (0.03, 0.15)  # Shares of the log's rows, back from its end.
-_NEWTON_STEPS = 12
 _REPEAT_DECAY = 0.97
 
 
 def signals_of(events: Interactions) -> Weights:
     """A row for each signal, standardised. No signal depends on when it is asked for."""
     seen, n_items = events.seen, events.n_items
-    counts, lengths = popularity(seen, n_items), seen.lengths
-    fame, activity = np.log1p(counts), np.log1p(lengths)
+    counts = popularity(seen, n_items)
+    fame = np.log1p(counts)
+    activity, taste = _habits(seen, fame)
     # With one average user added, for the items that have none.
     fans = (np.bincount(seen.codes, activity[seen.owners], n_items) + activity.mean()) / (
         counts + 1
     )
-    taste = np.bincount(seen.owners, fame[seen.codes], seen.size) / np.maximum(lengths, 1)
     items, users = [fame, fans], [activity, taste]
     if events.has_order:
         sizes = np.bincount(events.moments)
@@ -41,26 +44,36 @@ def signals_of(events: Interactions) -> Weights:
     return {"item_signals": _standardised(items), "user_signals": _standardised(users)}
 
 
+def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
+    """A history tells nothing of absences or baskets, so there a guest counts as average."""
+
+    @cache
+    def yardstick() -> tuple[Array, tuple[Array, Array]]:
+        fame = np.log1p(known.popularity)
+        return fame, _norms(_habits(known.seen, fame))
+
+    def signals(guests: Histories) -> Floats:
+        (fame, (mean, spread)), table = yardstick(), np.zeros((count, guests.seen.size), np.float32)
+        table[: len(mean)] = (_habits(guests.seen, fame) - mean) / spread
+        return table
+
+    return signals
+
+
+def _habits(seen: Lists, fame: Array) -> Array:
+    """Each user's activity, and taste for hits."""
+    taste = np.bincount(seen.owners, fame[seen.codes], seen.size) / np.maximum(seen.lengths, 1)
+    return np.array([np.log1p(seen.lengths), taste])
+
+
+def _norms(table: Array) -> tuple[Array, Array]:
+    """The floor keeps a signal that hardly varies from being blown up into noise."""
+    return table.mean(1, keepdims=True), np.maximum(table.std(1, keepdims=True), 0.1)
+
+
 def _standardised(signals: list[Array]) -> Array:
-    table = np.array(signals)
-    table -= table.mean(1, keepdims=True)
-    # The floor keeps a signal that hardly varies from being blown up into noise.
-    return np.asarray(table / np.maximum(table.std(1, keepdims=True), 0.1), np.float32)
-
-
-def logistic(coefficients: Array, signals: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh((coefficients[:-1] @ signals + coefficients[-1]) / 2))
-
-
-def fit_logistic(signals: Array, outcomes: Array) -> Array:
-    """A logistic regression with an L2 of 1, by Newton's method."""
-    design = np.vstack([signals, np.ones(len(outcomes))])
-    coefficients = np.zeros(len(design))
-    for _ in range(_NEWTON_STEPS):
-        chances = logistic(coefficients, signals)
-        curvature = design * chances * (1 - chances) @ design.T + np.eye(len(design))
-        coefficients -= np.linalg.solve(curvature, design @ (chances - outcomes) + coefficients)
-    return coefficients.astype(np.float32)
+    mean, spread = _norms(table := np.array(signals))
+    return np.asarray((table - mean) / spread, np.float32)
 
 
 def repeats_of(events: Interactions) -> Weights:
@@ -69,8 +82,13 @@ def repeats_of(events: Interactions) -> Weights:
 
 def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:
     """How often and, with times, how lately the user has had the item itself."""
+
+    def counted(guests: Histories) -> Sparse:
+        rows = np.unique(guests.timeline.lists.keys(known.n_items), return_counts=True)[1]
+        return Sparse(guests.seen, rows.astype(np.float32))
+
     itself = Sparse.of_ones(Lists.of_rows(np.arange(known.n_items)[:, None]))
-    histories = [Sparse(known.seen, counts)]
+    voters = [Voters(Sparse(known.seen, counts), counted)]
     if known.times:
-        histories.append(Sparse(known.times.lists, known.times.recency(_REPEAT_DECAY)))
-    return [SparseNeighbourScorer(rows, itself) for rows in histories]
+        voters.append(Voters.of(known.histories, partial(by_recency, _REPEAT_DECAY)))
+    return [SparseNeighbourScorer(one, itself) for one in voters]

@@ -1,0 +1,106 @@
+"""Fitting a guest's vector with everything else frozen, for any scorer whose users are vectors.
+
+The trained users give a Gaussian prior, so even one item makes a sound guess. The log loss is then
+minimised by Gauss-Newton. Slopes come from probing the scorer, which therefore needs no gradient.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats, Lists, popularity
+from neuralcf.engines.cpu.matrices import product
+from neuralcf.engines.cpu.sampling import distinct_unseen
+from neuralcf.engines.logistic import fit_logistic, sigmoid
+from neuralcf.engines.scorer import VectorScorer
+from neuralcf.timeline import Histories
+
+_MOST_USERS, _MOST_DIRECTIONS, _MOST_ITEMS = 5000, 96, 1000
+_RIVALS, _NEGATIVES = 768, 4
+_STEPS, _PROBE, _SETTLED = 6, 0.5, 0.01
+_STEP_SIZES = np.array([0, 0.125, 0.25, 0.5, 1], np.float32)
+
+
+class _Prior(NamedTuple):
+    mean: Floats
+    directions: Floats
+    """The principal axes of the users' rows, each one standard deviation long."""
+    calibration: Floats
+    """The slope and the offset that make a logit of a score, whatever loss it was trained by."""
+    rivals: Codes
+    shares: Floats
+    """How much of the catalogue each rival stands for."""
+
+
+class FoldIn:
+    def __init__(self, seen: Lists) -> None:
+        self.seen = seen
+        self.prior: _Prior | None = None
+
+    def __call__(self, scorer: VectorScorer, guests: Histories) -> Floats:
+        scorer = scorer.but(shift=None)
+        prior = self.prior = self.prior or _prior_of(scorer, self.seen)
+        histories = np.split(guests.seen.codes, guests.seen.starts[1:-1])[: guests.seen.size]
+        rows = [_fit(scorer, prior, items) for items in histories]
+        return np.array(rows, np.float32).reshape(len(rows), len(prior.mean))
+
+
+def _prior_of(scorer: VectorScorer, seen: Lists) -> _Prior:
+    random, n_items = np.random.default_rng(0), scorer.n_items
+    users = random.permutation(np.flatnonzero(seen.lengths))[:_MOST_USERS].astype(np.int32)
+    rows = scorer.users[users]
+    mean = rows.mean(0)
+    variances, axes = np.linalg.eigh(product((rows - mean).T, rows - mean) / len(rows))
+    kept = np.flatnonzero(variances > 1e-6 * max(variances[-1], 1e-20))[-_MOST_DIRECTIONS:]
+    directions = np.ascontiguousarray((axes[:, kept] * np.sqrt(variances[kept])).T)
+
+    own = seen.codes[seen.starts[users] + random.integers(seen.lengths[users])]
+    others = distinct_unseen(seen.take(users), _NEGATIVES, n_items, 0)
+    scores = [scorer.listed(users, items) for items in (Lists.of_rows(own[:, None]), others)]
+    every = np.concatenate(scores)
+    centre, spread = every.mean(), every.std() + 1e-9
+    slope, offset = fit_logistic((every[None] - centre) / spread, np.arange(len(every)) < len(own))
+    calibration = np.array([slope / spread, offset - slope * centre / spread], np.float32)
+
+    # Popular items are the rivals that matter, so more of them are drawn, and each counts for less.
+    odds = np.sqrt(popularity(seen, n_items) + 1.0)
+    chances = np.minimum(_RIVALS * odds / odds.sum(), 1) if n_items > _RIVALS else np.ones(n_items)
+    rivals = np.flatnonzero(random.random(n_items) < chances).astype(np.int32)
+    shares = (1 / chances[rivals] / n_items).astype(np.float32)
+    return _Prior(mean, directions, calibration, rivals, shares)
+
+
+def _fit(scorer: VectorScorer, prior: _Prior, history: Codes) -> Floats:
+    size, own = len(prior.directions), history[:: 1 + len(history) // _MOST_ITEMS]
+    if not (size and len(own)):
+        return prior.mean
+    rival = ~np.isin(prior.rivals, history)
+    items = np.concatenate([own, prior.rivals[rival]])
+    signs = np.where(np.arange(len(items)) < len(own), 1, -1).astype(np.float32)
+    unseen_share = max(1 - len(history) / scorer.n_items, 1 / scorer.n_items)
+    counts = np.concatenate([np.ones(len(own)), prior.shares[rival] * _NEGATIVES * len(own)])
+    counts[len(own) :] /= unseen_share
+    counts = (counts * len(history) / len(own)).astype(np.float32)
+
+    def margins_at(points: Array) -> Floats:
+        probe = scorer.but(users=prior.mean + product(points, prior.directions))
+        lists = Lists.of_rows(np.tile(items, (len(points), 1)))
+        scores = probe.listed(np.arange(len(points), dtype=np.int32), lists)
+        slope, offset = prior.calibration
+        return np.asarray(signs * (slope * scores.reshape(len(points), -1) + offset))
+
+    point, eye = np.zeros(size, np.float32), np.eye(size, dtype=np.float32)
+    margins = margins_at(point[None])[0]
+    for step in range(_STEPS):
+        if step == 0 or not scorer.is_linear:
+            slopes = (margins_at(point + _PROBE * eye) - margins) / np.float32(_PROBE)
+        doubts = sigmoid(-margins)
+        curvature = product(slopes * (counts * doubts * (1 - doubts)), slopes.T) + eye
+        move = np.linalg.solve(curvature, (slopes * (counts * doubts)).sum(1) - point)
+        points = point + _STEP_SIZES[:, None] * move
+        tried = margins_at(points)
+        losses = (np.logaddexp(0, -tried) * counts).sum(1) + np.square(points).sum(1) / 2
+        point, margins = points[losses.argmin()], tried[losses.argmin()]
+        if losses[0] - losses.min() <= _SETTLED * losses[0]:
+            break
+    return np.asarray(prior.mean + product(point[None], prior.directions)[0])

@@ -1,0 +1,150 @@
+"""New rows, merged into those that a model already knows."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes
+from neuralcf.data.interactions import Interactions
+from neuralcf.errors import DataError, MissingColumnError, NeuralCFWarning
+from neuralcf.models.learned import Known
+
+_ROW_ORDER = "row order"
+_MEANINGS = ("where", "min_rating", "weight", "weight_of", "rating")
+_SPELLINGS = ("user", "item", "time", "name", "date_order")
+
+
+def read_like(reading: dict[str, Any], source: Any, **options: Any) -> Interactions:
+    """Read with the first log's columns and filters, so that returns, say, stay out."""
+    from neuralcf.data.reading import ROW_ORDER, read
+
+    if isinstance(source, Interactions):
+        return read(source, **options)
+    first = reading.get("options", {})
+    kept = {name: first[name] for name in (*_MEANINGS, *_SPELLINGS) if name in first}
+    kept |= {"time": ROW_ORDER} if kept.get("time") == _ROW_ORDER else {}
+    if "names" in first:  # The column is the other file's.
+        kept.pop("name", None)
+    try:
+        return read(source, **kept | options)
+    except MissingColumnError as error:
+        if not kept or (isinstance(source, list | str) and "-" in np.ravel(source).tolist()):
+            raise
+        clock = {"time": kept["time"]} if kept.get("time") in (ROW_ORDER, False) else {}
+        events = read(source, **clock | options)
+        if kept.keys() & _MEANINGS:
+            message = f"the first log's filters and weights were not applied, since {error}"
+            warnings.warn(message, NeuralCFWarning, stacklevel=3)
+        return events
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Known
+    after: Known
+    events: Interactions
+    """The old rows and the new. Their times are only ranks."""
+    fresh: Array
+    """Marks the pairs of `events.seen` that have a new row."""
+    rows: int
+
+    @classmethod
+    def of(cls, known: Known, new: Interactions) -> "Change":
+        user_ids, user_codes = known.user_ids.extended(new.user_ids)
+        item_ids, item_codes = known.item_ids.extended(new.item_ids)
+        users, items, n_items = user_codes[new.users], item_codes[new.items], len(item_ids)
+        old, old_keys = known.histories.timeline.lists, known.seen.keys(n_items)
+        keys = users.astype(np.int64) * n_items + items
+        pairs = np.searchsorted(old_keys, keys) % len(old_keys)
+        old_pairs = np.searchsorted(old_keys, old.keys(n_items))
+
+        clock, old_moments, moments, dated = _on_one_clock(known, new)
+        is_news, scale = old_keys[pairs] != keys, int(max(old_moments.max(), moments.max())) + 1
+        if dated.any():
+            is_news |= dated & ~np.isin(pairs * scale + moments, old_pairs * scale + old_moments)
+        weights = None
+        if known.confidences is not None:
+            given = np.ones(len(new), np.float32) if new.weights is None else new.weights
+            is_news |= (given > known.confidences[pairs]) & (known.times is None)
+            weights = np.concatenate([known.confidences[old_pairs], given[is_news]])
+
+        names = _names(known, new, item_codes, n_items)
+        times = np.concatenate([old_moments, moments[is_news]])
+        events = Interactions(
+            np.concatenate([old.owners, users[is_news]]),
+            np.concatenate([old.codes, items[is_news]]),
+            *(user_ids, item_ids, times if known.times else None, weights, names, known.reading),
+        ).sorted()
+        after = Known.of(events, timed=True, weighed=True)
+        undated = scale - len(clock)
+        after = replace(after, clock=clock[after.clock[after.clock >= undated] - undated])
+        fresh = np.isin(events.seen.keys(n_items), keys[is_news])
+        return cls(known, after, events, fresh, int(is_news.sum()))
+
+    def counts(self, given: int) -> dict[str, int]:
+        return {
+            "rows": self.rows,
+            "skipped": given - self.rows,
+            "users": self.after.n_users - self.before.n_users,
+            "items": self.after.n_items - self.before.n_items,
+        }
+
+    @cached_property
+    def _touched(self) -> Array:
+        return np.bincount(self.events.seen.owners[self.fresh], minlength=self.events.n_users) > 0
+
+    @cached_property
+    def _pairs(self) -> Array:
+        return self.events.pairs
+
+    def among_old_pairs(self, ratio: float, random: np.random.Generator) -> Interactions:
+        """`ratio` old pairs for each fresh one: half from the same users, half from anyone."""
+        theirs, wanted = self._touched[self.events.seen.owners], ratio * self.fresh.sum() / 2
+        chances = wanted / len(theirs) + theirs * (wanted / theirs.sum())
+        return self.events.masked(
+            (self.fresh | (random.random(len(theirs)) < chances))[self._pairs]
+        )
+
+    def among_old_users(self, random: np.random.Generator) -> Interactions:
+        """All rows of the users who have new ones, and of as many others."""
+        others = random.random(len(self._touched)) < self._touched.mean()
+        return self.events.masked((self._touched | others)[self.events.users])
+
+
+def _on_one_clock(known: Known, new: Interactions) -> tuple[Array, Array, Array, Array]:
+    """The joint clock, the old and the new rows' moments, and which new rows have telling times.
+
+    A row without one goes after the old rows, and counts as a copy if its pair is known.
+    """
+    old, clock = known.histories.timeline.moments.astype(np.int64), known.clock
+    last, untold = int(old.max()), np.zeros(len(new), bool)
+    if known.times is None or new.times is None:
+        return clock, old, np.full(len(new), last), untold
+    if _ROW_ORDER in (one.reading.get("options", {}).get("time") for one in (known, new)):
+        return clock[:0], old, new.moments.astype(np.int64) + last + 1, untold
+    if len(clock) and (clock.dtype.kind == "M") != (new.times.dtype.kind == "M"):
+        raise DataError(
+            f"the model's times are like {clock[-1]}, and the new rows' like {new.times[0]}: "
+            "give both as dates, or both as numbers"
+        )
+    undated = last + 1 - len(clock)
+    joint = np.union1d(clock, new.times) if len(clock) else np.unique(new.times)
+    places = np.searchsorted(joint, clock) if len(clock) else np.empty(0, np.int64)
+    old = np.concatenate([np.arange(undated), undated + places])[old]
+    dated = ~untold if not undated else new.times >= clock[0] if len(clock) else untold
+    return joint, old, undated + np.searchsorted(joint, new.times), dated
+
+
+def _names(known: Known, new: Interactions, codes: Codes, n_items: int) -> Array | None:
+    if known.item_names is None and new.item_names is None:
+        return None
+    names = np.full(n_items, "", object)
+    if new.item_names is not None:
+        names[codes] = new.item_names
+    if known.item_names is not None:
+        named = np.flatnonzero(known.item_names != "")
+        names[named] = known.item_names[named]
+    return names

@@ -1,0 +1,59 @@
+"""Ranked lists as pandas tables, in the caller's ids."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes
+from neuralcf.engines.cpu.top_k import Top
+from neuralcf.models.learned import Known
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def frame_of(
+    top: Top,
+    known: Known,
+    before: dict[str, Array],
+    after: dict[str, Array] | None = None,
+    reasons: list[list[Codes]] | None = None,
+) -> "pd.DataFrame":
+    """A row for each listed item. `before` and `after` are columns with a value for each list."""
+    rows, places = np.nonzero(top.items >= 0)
+    items, ids = top.items[rows, places], known.item_ids.values
+    columns = {name: values[rows] for name, values in before.items()}
+    columns |= {"item_id": ids[items], "score": top.scores[rows, places], "rank": places + 1}
+    columns |= {} if known.item_names is None else {"item_name": known.item_names[items]}
+    columns |= {name: values[rows] for name, values in (after or {}).items()}
+    if reasons is not None:
+        lists = (ids[codes].tolist() for each in reasons for codes in each)
+        columns["because"] = np.fromiter(lists, object, len(items))
+    return _frame(columns, len(items))
+
+
+def _frame(columns: dict[str, Array], rows: int) -> "pd.DataFrame":
+    """pandas' usual constructor takes longer than ranking a catalogue for one user."""
+    import pandas as pd
+    from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
+
+    def block(values: Array) -> Any:
+        is_text = values.dtype == object and pd.api.types.infer_dtype(values) == "string"
+        return pd.array(values, dtype=_text_type()) if is_text else values[None]
+
+    blocks = [(block(values), np.array([n])) for n, values in enumerate(columns.values())]
+    header = _header(*columns).view()
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(rows), header)  # type: ignore[no-any-return]
+
+
+@cache
+def _header(*names: str) -> Any:
+    import pandas as pd
+
+    return pd.Index(names)
+
+
+@cache
+def _text_type() -> Any:
+    return _header("text").dtype

@@ -1,0 +1,87 @@
+"""Putting Fusion's scorer together from its parts' weights, its signals and its heads."""
+
+from functools import partial
+
+import numpy as np
+
+from neuralcf.archive import under
+from neuralcf.arrays import Array, Floats, Weights
+from neuralcf.engines.cpu.evidence import Evidence, Shortlister
+from neuralcf.engines.cpu.fusion import Expert, FusionScorer
+from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.votes import Voters, by_recency, equally
+from neuralcf.engines.logistic import logistic
+from neuralcf.models import file_format
+from neuralcf.models.base import Model
+from neuralcf.models.fusion.parts import RECENT_DECAYS, scorers_of
+from neuralcf.models.fusion.signals import guest_signals, repeat_scorers
+from neuralcf.models.learned import Known
+from neuralcf.timeline import Histories
+
+_NEGLIGIBLE = 1e-3
+_CATALOGUE_A_SHORTLIST = 20
+# The period's probabilities are flatter than the next row's, and need this to be heard at all.
+_PERIOD_ODDS = 4.0
+
+
+def is_shortlisted(shortlist: int | None, n_items: int) -> bool:
+    return shortlist is not None and n_items > _CATALOGUE_A_SHORTLIST * shortlist
+
+
+def heads_in(weights: Weights) -> list[str]:
+    return [name for name in ("next", "period") if under(name, weights)]
+
+
+def evidence_of(
+    parts: dict[str, Model], shortlist: int | None, weights: Weights, known: Known
+) -> tuple[Evidence, Array]:
+    """What the head is told, and which part each feature comes from."""
+    recent = [partial(_recent, decay) for decay in RECENT_DECAYS if known.times]
+    voters = [Voters.of(known.histories, equally)]
+    voters += [Voters.of(known.histories, rule) for rule in recent]
+    scorers = {
+        name: scorers_of(name, model, under(name, weights), known, voters)
+        for name, model in parts.items()
+    }
+    shortlister = None
+    if "itemknn" in scorers and shortlist and is_shortlisted(shortlist, known.n_items):
+        similar = file_format.unpack_sparse("itemknn.similar", weights)
+        popular = np.argsort(-known.popularity, kind="stable")
+        scouts = Voters.of(known.histories, _recent_and_old)
+        shortlister = Shortlister(scouts, similar, known.seen, popular, shortlist)
+    evidence = Evidence(
+        scores=[scorer for several in scorers.values() for scorer in several],
+        pair_signals=repeat_scorers(weights["repeats"], known) if "repeats" in weights else [],
+        item_signals=weights["item_signals"],
+        user_signals=weights["user_signals"],
+        signals_of=guest_signals(known, len(weights["user_signals"])),
+        shortlister=shortlister,
+    )
+    owners = [name for name, several in scorers.items() for _ in several]
+    return evidence, np.array(owners + [""] * (evidence.width - len(owners)))
+
+
+def _recent(decay: float, histories: Histories) -> Sparse:
+    return by_recency(decay, histories).above(_NEGLIGIBLE)
+
+
+def _recent_and_old(histories: Histories) -> Sparse:
+    lists, recency = by_recency(RECENT_DECAYS[-1], histories)
+    return Sparse(lists, recency + np.float32(0.1))
+
+
+def fusion_scorer(evidence: Evidence, weights: Weights, known: Known) -> FusionScorer:
+    shares = dict.fromkeys(heads_in(weights), _whole)
+    if len(shares) > 1:
+        chances = partial(logistic, weights["returning"])
+        usual = chances(weights["user_signals"]).mean()
+        shares["period"] = lambda signals: _PERIOD_ODDS * chances(signals) / usual
+    experts = [
+        Expert.of(under(name, weights), share, name == "period" or "repeats" not in weights)
+        for name, share in shares.items()
+    ]
+    return FusionScorer(evidence, experts, known.seen)
+
+
+def _whole(signals: Floats) -> Floats:
+    return np.ones(signals.shape[1], np.float32)
