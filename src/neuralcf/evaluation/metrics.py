@@ -13,6 +13,13 @@ NAMES = {
     "map": "MAP",
     "coverage": "coverage",
 }
+BY_USER = tuple(name for name in NAMES if name != "coverage")
+
+
+def title(figure: str) -> str:
+    """`ndcg@10` as people write it."""
+    name, at, k = figure.partition("@")
+    return NAMES[name] + at + k
 
 
 def per_user(hits: Array, relevant: Array, k: int) -> dict[str, Array]:
@@ -36,3 +43,11 @@ def coverage(items: Array, n_items: int, k: int) -> float:
     """The share of the catalogue that is in someone's top `k`."""
     shown = items[:, :k]
     return np.count_nonzero(np.bincount(shown[shown >= 0])) / n_items
+
+
+def popularity_bias(items: Array, test_items: Array, popularity: Array) -> float | None:
+    """How many times as popular the recommended items are as the test items, on average."""
+    shown = items[items >= 0]
+    if not (len(shown) and len(test_items)):
+        return None
+    return float(popularity[shown].mean(dtype=float) / popularity[test_items].mean(dtype=float))

@@ -56,6 +56,21 @@ class Evaluation(Mapping[str, float]):
         errors = self.standard_errors
         return {"protocol": self.protocol, **self.means, "standard_errors": errors, **self.counts}
 
+    @property
+    def caveats(self) -> list[str]:
+        """A line on the test pairs that no model could hit, and one on those left out."""
+        counts, lines = self.counts, []
+        if counts["unknown_users"] or counts["unknown_items"]:
+            lines.append(
+                f"Counted as misses: {counted(counts['unknown_users'], 'unknown user')}, and "
+                f"{counted(counts['unknown_items'], 'pair')} with an unknown item."
+            )
+        if counts["repeats"]:
+            lines.append(
+                f"Left out: {counted(counts['repeats'], 'pair')} already seen in training."
+            )
+        return lines
+
     def __repr__(self) -> str:
         errors, counts = self.standard_errors, self.counts
 
@@ -68,13 +83,4 @@ class Evaluation(Mapping[str, float]):
             f"{counted(counts['users'], 'user')}, {counted(counts['pairs'], 'test pair')}; "
             "+/- is one standard error.",
         ]
-        if counts["unknown_users"] or counts["unknown_items"]:
-            lines.append(
-                f"Counted as misses: {counted(counts['unknown_users'], 'unknown user')}, and "
-                f"{counted(counts['unknown_items'], 'pair')} with an unknown item."
-            )
-        if counts["repeats"]:
-            lines.append(
-                f"Left out: {counted(counts['repeats'], 'pair')} already seen in training."
-            )
-        return "\n".join([*lines, table(["", *(f"@{k}" for k in self.ks)], rows)])
+        return "\n".join([*lines, *self.caveats, table(["", *(f"@{k}" for k in self.ks)], rows)])

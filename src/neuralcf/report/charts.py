@@ -1,0 +1,84 @@
+"""Where the marks of a chart go. The template draws them as SVG."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 36, 10, 42
+_MOST_X_LABELS = 8
+
+
+class Tick(NamedTuple):
+    place: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps a range of values, widened to round numbers, onto places from `start` to `end`."""
+
+    first: int
+    last: int
+    step: float
+    start: float
+    end: float
+
+    @classmethod
+    def over(cls, values: Iterable[float], start: float, end: float) -> "Axis":
+        low, *_, high = sorted([*values] * 2)
+        rough = max(high - low, abs(high) / 1000, 1e-6) / 5 if high > low else abs(high) / 5 or 1
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = unit * next(size for size in (1, 2, 5, 10) if size * unit >= rough)
+        first = math.floor(low / step)
+        return cls(first, max(math.ceil(high / step), first + 1), step, start, end)
+
+    def place(self, value: float) -> float:
+        share = (value / self.step - self.first) / (self.last - self.first)
+        return round(self.start + share * (self.end - self.start), 1)
+
+    @property
+    def ticks(self) -> list[Tick]:
+        digits = max(0, -math.floor(math.log10(self.step)))
+        values = (number * self.step for number in range(self.first, self.last + 1))
+        return [Tick(self.place(value), f"{value:,.{digits}f}") for value in values]
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    label: str
+    value: float
+
+
+class LineChart(NamedTuple):
+    width: int
+    height: int
+    x: Axis
+    y: Axis
+    x_ticks: list[Tick]
+    lines: dict[str, list[Point]]
+
+    @classmethod
+    def of(
+        cls,
+        series: Mapping[str, Sequence[float]],
+        labels: Sequence[str],
+        size: tuple[int, int],
+        *,
+        from_zero: bool = False,
+    ) -> "LineChart":
+        """Each series has a value for each of the first few `labels`, which lie evenly along x."""
+        (width, height), last = size, len(labels) - 1
+        x = Axis(*((0, last) if last else (-1, 1)), 1, _LEFT, width - _RIGHT)
+        values = [value for line in series.values() for value in line]
+        y = Axis.over(values + [0.0] * from_zero, height - _BOTTOM, _TOP)
+        ticks = [Tick(x.place(number), label) for number, label in enumerate(labels)]
+        lines = {
+            name: [
+                Point(tick.place, y.place(value), tick.label, value)
+                for tick, value in zip(ticks, line, strict=False)
+            ]
+            for name, line in series.items()
+        }
+        return cls(width, height, x, y, ticks[:: math.ceil(len(ticks) / _MOST_X_LABELS)], lines)
