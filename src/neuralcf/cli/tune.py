@@ -1,0 +1,82 @@
+"""`neuralcf tune`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.options import AsJson, Files, Quiet, Threads, input_paths
+from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.settings import with_settings
+from neuralcf.files import check_output
+
+_BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --trials."
+
+
+@with_reading_options
+@with_settings
+def tune(
+    files: Files,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    model: Annotated[str, typer.Option(help="A name, as for train.")] = "fusion",
+    budget: Annotated[str | None, typer.Option(metavar="TIME", help=_BUDGET)] = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop at this many trials in all.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the trials of the same command.")
+    ] = False,
+    k: Annotated[int, typer.Option("-k", help="The list's length.")] = 10,
+    metric: Annotated[
+        str, typer.Option(help="What to raise: ndcg, hr, recall, precision, mrr or map.")
+    ] = "ndcg",
+    device: Annotated[str, typer.Option(help="Where to train.")] = "cpu",
+    threads: Threads = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+    *,
+    settings: dict[str, Any],
+    reading: dict[str, Any],
+) -> None:
+    """Search a model's settings on validation rows, and save the best. Given settings stay."""
+    import neuralcf as ncf
+    from neuralcf.data.reading import describe
+    from neuralcf.evaluation.tuning.proposals import import_optuna
+    from neuralcf.models.registry import model_named
+
+    import_optuna()
+    recommender = model_named(model)(**settings)
+    check_output(output, input_paths(files, reading))
+    journal = output.with_name(f"{output.name}.trials.json")
+    events = ncf.read(files, **reading)
+    for line in [] if quiet else describe(events, short=True):
+        note(line)
+    try:
+        tuning = ncf.tune(
+            events,
+            recommender,
+            budget=budget,
+            trials=trials,
+            fixed=settings,
+            k=k,
+            metric=metric,
+            journal=journal,
+            resume=resume,
+            random_state=recommender.random_state,
+            threads=threads,
+            progress=not quiet,
+            device=device,
+        )
+    except KeyboardInterrupt:
+        kept = (
+            f"Stopped. The finished trials are in {journal}. Add --resume to go on, or "
+            "--resume --budget 0 to save the best so far."
+        )
+        note(kept if journal.exists() else "Stopped before the first trial finished.")
+        raise
+    tuning.model.save(output)
+    if as_json:
+        show_json({"path": str(output), "journal": str(journal)} | tuning.to_dict())
+    else:
+        show(f"{tuning!r}\nSaved {tuning.model!r} to {output}")
