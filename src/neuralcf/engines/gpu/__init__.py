@@ -1,0 +1,1 @@
+"""Training and ranking on one GPU, with PyTorch and Triton."""
