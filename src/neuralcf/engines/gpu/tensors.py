@@ -11,7 +11,9 @@ from neuralcf.arrays import Array, Lists
 
 def upload(array: Array, device: torch.device) -> Tensor:
     """Always a copy, even on the CPU device."""
-    return torch.tensor(np.ascontiguousarray(array), device=device)
+    # PyTorch refuses odd strides even on an axis of one, which NumPy calls contiguous.
+    array = array.copy() if 1 in array.shape else np.ascontiguousarray(array)
+    return torch.tensor(array, device=device)
 
 
 def download(tensor: Tensor) -> Array:

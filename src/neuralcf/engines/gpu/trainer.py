@@ -1,0 +1,164 @@
+"""Trains a network of the NCF family with the fused step, an epoch at a time."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neuralcf.arrays import Array, Floats, Lists, Weights
+from neuralcf.engines.cpu.optimizers import MOMENTS
+from neuralcf.engines.cpu.threads import spans
+from neuralcf.engines.gpu.functions import constant
+from neuralcf.engines.gpu.graphs import Replay
+from neuralcf.engines.gpu.layout import Plan, places, tile_for
+from neuralcf.engines.gpu.sampling import Sampler, Samples
+from neuralcf.engines.gpu.sizes import is_wide, program_size
+from neuralcf.engines.gpu.step import find_gradients
+from neuralcf.engines.gpu.tensors import download, launching_on, upload
+from neuralcf.engines.gpu.update import update
+from neuralcf.engines.network import Network, Recipe
+
+_ROWS_A_REPLAY, _MOST_STEPS_A_REPLAY = 1 << 19, 32
+_WEIGHTS_AN_UPDATE = 1024
+_WIDE_TYPE = torch.bfloat16
+
+
+class FusedTrainer:
+    """For a network and a recipe that `fits` accepts.
+
+    A recorded graph holds the tensors' addresses, so they are only ever changed in place.
+    """
+
+    def __init__(
+        self, network: Network, recipe: Recipe, n_users: int, n_items: int, device: torch.device
+    ) -> None:
+        self.network, self.recipe, self.device = network, recipe, device
+        self.n_users, self.n_items = n_users, n_items
+        self.plan = plan = Plan.of(network, recipe)
+        self._constant_plan = constant(plan)
+        arity = 1 + (recipe.loss == "bpr")
+        self.batch = max(1, recipe.batch_size // arity)
+        self.rows, self.warps = program_size(plan, arity * self.batch)
+        self.programs = -(-arity * self.batch // self.rows)
+        scored, zeros = self.programs * self.rows, partial(torch.zeros, device=device)
+
+        shape = plan.tower_rows() + n_users + n_items, plan.width
+        self.tables = zeros(1 + MOMENTS[recipe.optimizer], *shape, dtype=torch.float32)
+        """The weights, then their mean squares and their means, as far as the optimiser has any."""
+        self.gradients = torch.zeros_like(self.tables[0])
+        self.touched, self.claims, self.steps = (
+            zeros(size, dtype=torch.int64) for size in (2 * scored, shape[0], 1)
+        )
+        self.loss = zeros(1, dtype=torch.float64)
+        self.tower = self.operands = self.tables[0, : plan.tower_rows()].view(-1)
+        self.traces: tuple[Tensor, ...] | None = None
+        if is_wide(plan):
+            self.operands = torch.zeros_like(self.tower, dtype=_WIDE_TYPE)
+            widths = (tile for n in range(plan.depth) for tile in plan.tiles[n : n + 2])
+            self.traces = tuple(zeros(scored, width, dtype=_WIDE_TYPE) for width in widths)
+
+        # Shared embeddings pay only as factors.
+        l2 = np.array([recipe.user_l2, recipe.item_l2]) * [1, not network.shared]
+        self.l2, self.tower_l2 = upload(l2, device).float(), torch.zeros_like(self.tower)
+        for layer, strength in zip(range(plan.depth), recipe.hidden_l2, strict=False):
+            self.tower_l2[plan.matrix(layer)] = strength
+
+        room = self.batch * max(1, min(_ROWS_A_REPLAY // self.batch, _MOST_STEPS_A_REPLAY))
+        users, items, rivals = (zeros(room, dtype=torch.int32) for _ in range(3))
+        self.staged = Samples(users, items, rivals, zeros(room, dtype=torch.float32))
+        self.replay = Replay(device)
+        self._sampling: tuple[Lists, Floats, Sampler] | None = None
+
+    def weights(self) -> Weights:
+        found = places(self.network, self.plan, self.n_users, download(self.tables[0]))
+        return {name: array[index].copy() for name, array, index in found}
+
+    def load(self, weights: Weights) -> None:
+        table = np.zeros(self.gradients.shape, np.float32)
+        for name, array, index in places(self.network, self.plan, self.n_users, table):
+            array[index] = weights[name]
+        self.tables[0].copy_(torch.from_numpy(table))
+
+    def state(self) -> list[Array]:
+        return [download(self.tables), download(self.steps)]
+
+    def restore(self, arrays: list[Array]) -> None:
+        for tensor, array in zip((self.tables, self.steps), arrays, strict=True):
+            tensor.copy_(torch.tensor(array))
+        self.claims.zero_()  # They are stamped with steps that will now come again.
+
+    def epoch(
+        self,
+        seen: Lists,
+        confidences: Floats,
+        random: np.random.Generator,
+        advance: Callable[[float], None],
+    ) -> float:
+        """Train on each positive and on fresh negatives. Returns the mean loss of a sample."""
+        sampler, count = self._sampler(seen, confidences), 0
+        self.loss.zero_()
+        for samples in sampler.epoch(random):
+            self.train(samples, lambda rows: advance(rows / sampler.rows))
+            count += len(samples.users)
+        return self.loss.item() / max(1, count)
+
+    def _sampler(self, seen: Lists, confidences: Floats) -> Sampler:
+        """The rows stay on the device for as long as epochs are given the same arrays."""
+        kept = self._sampling
+        if kept is None or kept[0] is not seen or kept[1] is not confidences:
+            sampler = Sampler(seen, confidences, self.n_items, self.recipe, self.device)
+            kept = self._sampling = seen, confidences, sampler
+        return kept[2]
+
+    def train(self, samples: Samples, advance: Callable[[int], None]) -> None:
+        """Take a step for each batch of the samples, and add their losses to `loss`."""
+        room = len(self.staged.users)
+        with launching_on(self.device):
+            for span in spans(len(samples.users), room):
+                count = span.stop - span.start
+                for staged, column in zip(self.staged, samples.take(span), strict=True):
+                    if staged is not None and column is not None:
+                        staged[:count].copy_(column)
+                if count == room:
+                    self.replay(partial(self._take_steps, room))
+                else:
+                    self._take_steps(count)
+                advance(count)
+
+    def _take_steps(self, count: int) -> None:
+        steps = -(-count // self.batch)
+        for number in range(steps):
+            self._find_gradients(number, count)
+            self._update(number)
+        self.steps.add_(steps)
+
+    def _find_gradients(self, number: int, count: int) -> None:
+        plan, traces, first_user = self.plan, self.traces, self.plan.tower_rows()
+        if traces:
+            self.operands.copy_(self.tower)
+        find_gradients[(self.programs,)](
+            *(self.tables, self.operands, self.gradients, traces, *self.staged),
+            *(self.touched, self.claims, self.steps, self.loss, number, count, self.batch),
+            *(first_user, first_user + self.n_users, self.l2, self._constant_plan, self.rows),
+            num_warps=self.warps,
+            enable_fp_fusion=True,
+        )
+        if traces:  # One long product is far cheaper than each program adding a whole matrix.
+            for layer in range(plan.depth):
+                sums = traces[2 * layer].T @ traces[2 * layer + 1]
+                self.gradients.view(-1)[plan.matrix(layer)].copy_(sums.view(-1))
+
+    def _update(self, number: int) -> None:
+        recipe, tower_rows, members = self.recipe, self.plan.tower_rows(), len(self.touched)
+        embeddings, tile = self.n_users + self.n_items, tile_for(self.plan.width)
+        jobs, rows = tower_rows + min(members, embeddings), max(1, _WEIGHTS_AN_UPDATE // tile)
+        table, squares, means = [*self.tables, None, None][:3]
+        update[(-(-jobs // rows),)](
+            *(table, squares, means, self.gradients, self.tower_l2, self.touched, self.claims),
+            *(self.steps, number, tower_rows, members, jobs, 1 / self.batch),
+            *(float(recipe.learning_rate), recipe.optimizer, embeddings <= members),
+            *(self.plan.width, tile, rows),
+            enable_fp_fusion=True,
+        )

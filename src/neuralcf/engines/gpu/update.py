@@ -1,0 +1,77 @@
+"""The optimiser's step on the tower and on the embedding rows that a batch touched."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from neuralcf.engines.network import ADAM_DECAYS, EPSILON, RMSPROP_DECAY
+
+_MEAN_DECAY, _SQUARE_DECAY = map(tl.constexpr, ADAM_DECAYS)
+_LOG_MEAN_DECAY, _LOG_SQUARE_DECAY = (tl.constexpr(math.log(decay)) for decay in ADAM_DECAYS)
+_RMSPROP_DECAY, _EPSILON = tl.constexpr(RMSPROP_DECAY), tl.constexpr(EPSILON)
+
+
+@triton.jit(do_not_specialize=["number"])
+def update(
+    table: tl.tensor,
+    squares: tl.tensor,
+    means: tl.tensor,
+    gradients: tl.tensor,
+    tower_l2: tl.tensor,
+    touched: tl.tensor,
+    claims: tl.tensor,
+    steps: tl.tensor,
+    number: tl.tensor,
+    tower_rows: tl.tensor,
+    members: tl.tensor,
+    jobs: tl.tensor,
+    scale: tl.tensor,
+    rate: tl.tensor,
+    optimizer: tl.constexpr,
+    sweeps: tl.constexpr,
+    width: tl.constexpr,
+    tile: tl.constexpr,
+    rows: tl.constexpr,
+) -> None:
+    """Descend along `scale` times the gradients, and clear them.
+
+    The first jobs are the tower's rows. The others are the batch's `members` (each scored row's
+    user and item) or, with `sweeps`, all embedding rows. Either way a row has only one job.
+    """
+    step = tl.load(steps) + number + 1
+    job = (tl.program_id(0) * rows + tl.arange(0, rows)).to(tl.int64)
+    in_tower = job < tower_rows
+    embedding = (job >= tower_rows) & (job < jobs)
+    if sweeps:
+        row = job
+        claimed = tl.load(claims + row, embedding, 0) >= step * members
+    else:
+        member = job - tower_rows
+        row = tl.where(in_tower, job, tl.load(touched + member, embedding, 0))
+        claimed = tl.load(claims + row, embedding, 0) == step * members + member
+
+    column = tl.arange(0, tile)[None, :]
+    at = row[:, None] * width + column
+    mask = (in_tower | claimed)[:, None] & (column < width)
+    weight = tl.load(table + at, mask, 0.0)
+    l2 = tl.load(tower_l2 + at, mask & in_tower[:, None], 0.0)
+    change = scale * tl.load(gradients + at, mask, 0.0) + l2 * weight
+    if optimizer != "sgd":
+        square = tl.load(squares + at, mask, 0.0)
+        if optimizer == "adagrad":
+            square += change * change
+        elif optimizer == "rmsprop":
+            square = _RMSPROP_DECAY * square + (1 - _RMSPROP_DECAY) * change * change
+        else:
+            square = _SQUARE_DECAY * square + (1 - _SQUARE_DECAY) * change * change
+        tl.store(squares + at, square, mask)
+        if optimizer == "adam":
+            mean = _MEAN_DECAY * tl.load(means + at, mask, 0.0) + (1 - _MEAN_DECAY) * change
+            tl.store(means + at, mean, mask)
+            change = mean / (1 - tl.exp(step.to(tl.float32) * _LOG_MEAN_DECAY))
+            square /= 1 - tl.exp(step.to(tl.float32) * _LOG_SQUARE_DECAY)
+        change /= tl.sqrt(square) + _EPSILON
+    tl.store(table + at, weight - rate * change, mask)
+    tl.debug_barrier()  # The thread that clears a gradient need not be the one that read it.
+    tl.store(gradients + at, tl.zeros_like(weight), mask)
