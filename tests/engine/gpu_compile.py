@@ -16,11 +16,12 @@ from triton.runtime import JITFunction, driver
 
 from neuralcf.engines.cpu.scoring import Head
 from neuralcf.engines.gpu.head import DeviceHead
-from neuralcf.engines.gpu.trainer import FusedTrainer
+from neuralcf.engines.gpu.trainer import WIDE_TYPES, FusedTrainer
 from neuralcf.engines.network import Network, Recipe
 
 
 def compile_instead_of_launching(kernels, capability=90):
+    WIDE_TYPES["cpu"] = WIDE_TYPES["cuda"]
     target = GPUTarget("cuda", capability, 32)
     driver.set_active(
         SimpleNamespace(

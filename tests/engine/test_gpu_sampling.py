@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +85,20 @@ def test_a_gpu_without_pytorch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(NeuralCFError, match="pip install torch"):
         resolve("cuda")
+
+
+@pytest.mark.parametrize(
+    ("capability", "message"), [((7, 5), r"cuda:1 \(Card, 16 GiB\) is too old"), ((9, 0), "triton")]
+)
+def test_a_gpu_that_is_too_old_or_has_no_triton(capability, message, monkeypatch):
+    card = SimpleNamespace(name="Card", total_memory=2**34)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(NeuralCFError, match=message):
+        resolve("cuda:1")
 
 
 @needs_cuda

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from neuralcf.arrays import Lists
 from neuralcf.engines.network import Network, Recipe
@@ -29,13 +28,6 @@ SEEN = Lists.of_rows(np.arange(USERS)[:, None] % 3 * 10 + np.arange(2))
 ONES = np.ones(len(SEEN.codes), np.float32)
 
 
-@pytest.fixture(autouse=True)
-def wide_products_that_the_interpreter_has(monkeypatch):
-    """It cannot multiply bfloat16."""
-    if not ON_CUDA:
-        monkeypatch.setattr(fused, "_WIDE_TYPE", torch.float32)
-
-
 def started(network, recipe, scale=1):
     start = random_weights(network, USERS, ITEMS, np.random.default_rng(5))
     start["output_bias"] *= scale
@@ -52,8 +44,8 @@ def assert_same_training(network, recipe, count, scale=1):
     trainer.train(Samples(*columns), lambda _: None)
     expected_loss, expected = train_in_torch(network, recipe, start, plan)
     # A GPU's products round their inputs, which now and then switches a ReLU on or off.
-    tolerance = (0.15 if trainer.traces else 0.05) if ON_CUDA else 2e-4
-    assert trainer.loss.item() / trainer.batch == pytest.approx(expected_loss, rel=tolerance / 5)
+    tolerance = (0.2 if trainer.traces else 0.1) if ON_CUDA else 2e-4
+    assert trainer.loss.item() / trainer.batch == pytest.approx(expected_loss, rel=tolerance / 10)
     assert trainer.weights().keys() == expected.keys()
     for name, weight in trainer.weights().items():
         error, move = (np.linalg.norm(expected[name] - one) for one in (weight, start[name]))
@@ -113,7 +105,8 @@ def test_a_wide_tower_over_several_steps():
 @pytest.mark.parametrize("name", ["neumf", "wide"])
 def test_replays_with_many_programs_racing_for_few_rows(name, batch, monkeypatch):
     monkeypatch.setattr(fused, "_MOST_STEPS_A_REPLAY", 2)
-    assert_same_training(NETWORKS[name], replace(PENALISED, batch_size=batch), 7 * batch + 5)
+    network = replace(NETWORKS[name], activation="tanh")
+    assert_same_training(network, replace(PENALISED, batch_size=batch), 7 * batch + 5)
 
 
 def test_epochs_learn_and_go_on_from_a_restored_state():

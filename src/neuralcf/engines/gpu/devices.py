@@ -20,7 +20,7 @@ def resolve(name: str) -> "torch.device":
     import torch
 
     if not torch.cuda.is_available():
-        why = "finds no GPU" if torch.backends.cuda.is_built() else "was built without CUDA"
+        why = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise NeuralCFError(f"device {name!r} is missing: PyTorch {torch.__version__} {why}")
     index, count = int(match[1] or torch.cuda.current_device()), torch.cuda.device_count()
     if index >= count:

@@ -44,7 +44,7 @@ class DeviceHistoryTrainer(HistoryTrainer):
     def epoch(
         self, timeline: Timeline, random: np.random.Generator, advance: Callable[[float], None]
     ) -> float:
-        self._table = upload(self.table, self.device).unflatten(1, (3, -1))
+        self._table = upload(self.table, self.device).view(len(self.table), 3, -1)
         self._flat = upload(self.flat, self.device)
         loss = super().epoch(timeline, random, advance)
         self.table[:], self.flat[:] = download(self._table.flatten(1)), download(self._flat)
@@ -52,9 +52,9 @@ class DeviceHistoryTrainer(HistoryTrainer):
 
     def find_gradients(self, lane: int, batch: Batch) -> float:
         codes = upload(np.concatenate([batch.negatives, batch.sequences.codes]), self.device)
-        self._used, slots = codes.long().unique(return_inverse=True)
+        self._used, slots = torch.unique(codes.long(), return_inverse=True)
         leaves = self._table[self._used, 0].requires_grad_(), self._flat[0].clone().requires_grad_()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             loss = self._loss(batch, slots, *leaves)
         self._gradients = torch.autograd.grad(loss, leaves)
         return loss.item()

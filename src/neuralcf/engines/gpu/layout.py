@@ -76,7 +76,7 @@ class Plan(NamedTuple):
             activation=network.activation,
             loss=recipe.loss,
             output=recipe.output,
-            penalised=any(recipe.user_l2 + recipe.item_l2),
+            penalised=any([*recipe.user_l2, *recipe.item_l2]),
         )
 
     def tower_rows(self) -> int:

@@ -17,7 +17,7 @@ def best_of(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     count, width = scores.shape
     columns = torch.arange(width, device=scores.device).expand(count, -1)
     if (blocks := width // _BLOCK) > k:
-        peaks = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
+        peaks = scores[:, : blocks * _BLOCK].view(count, blocks, _BLOCK).amax(2)
         firsts = _places_of_best(peaks, columns[:, :blocks], k) * _BLOCK
         within = firsts[:, :, None] + columns[0, :_BLOCK]
         columns = torch.cat([within.flatten(1), columns[:, blocks * _BLOCK :]], 1)

@@ -22,7 +22,8 @@ from neuralcf.engines.network import Network, Recipe
 
 _ROWS_A_REPLAY, _MOST_STEPS_A_REPLAY = 1 << 19, 32
 _WEIGHTS_AN_UPDATE = 1024
-_WIDE_TYPE = torch.bfloat16
+WIDE_TYPES = {"cuda": torch.bfloat16, "cpu": torch.float32}
+"""Triton's interpreter cannot multiply bfloat16."""
 
 
 class FusedTrainer:
@@ -55,9 +56,9 @@ class FusedTrainer:
         self.tower = self.operands = self.tables[0, : plan.tower_rows()].view(-1)
         self.traces: tuple[Tensor, ...] | None = None
         if is_wide(plan):
-            self.operands = torch.zeros_like(self.tower, dtype=_WIDE_TYPE)
+            self.operands = torch.zeros_like(self.tower, dtype=WIDE_TYPES[device.type])
             widths = (tile for n in range(plan.depth) for tile in plan.tiles[n : n + 2])
-            self.traces = tuple(zeros(scored, width, dtype=_WIDE_TYPE) for width in widths)
+            self.traces = tuple(zeros(scored, width, dtype=self.operands.dtype) for width in widths)
 
         # Shared embeddings pay only as factors.
         l2 = np.array([recipe.user_l2, recipe.item_l2]) * [1, not network.shared]

@@ -16,17 +16,15 @@ from neuralcf.engines.cpu.vector import WIDTH
 from neuralcf.engines.gpu.head import DeviceHead
 from neuralcf.engines.gpu.tensors import download, run_of, upload, upload_pairs
 from neuralcf.engines.gpu.top_k import best_of
-from neuralcf.engines.scorer import Scorer
 
 _SCORES_A_JOB = 1 << 27
 
 
-class DeviceScorer(Scorer):
-    """Gives the scores of `source`. Its items stay on the device, and users go there as asked."""
+class DeviceRanker:
+    """Ranks by `source`'s scores. Its items stay on the device, and users go there as asked."""
 
     def __init__(self, source: EmbeddingScorer, device: torch.device) -> None:
-        self.source, self.device = source, device
-        self.n_items, self.is_linear = source.n_items, source.is_linear
+        self.source, self.device, self.n_items = source, device, source.n_items
         self.head = None if source.is_linear else DeviceHead(source.head, device)
         self.items, self.item_halves = self._split(source.items)
 
@@ -51,19 +49,16 @@ class DeviceScorer(Scorer):
         scores[owners, codes] = -math.inf
 
     def all(self, users: Codes) -> Floats:
+        """A row of scores for each user."""
         scores = np.empty((len(users), self.n_items), np.float32)
         for span in self._jobs(users):
             scores[span] = download(self._scores(users[span]))
         return scores
 
-    def listed(self, users: Codes, items: Lists) -> Floats:
-        """On the CPU: a few scores for each user are not worth the trip."""
-        return self.source.listed(users, items)
-
     def top(
         self, users: Codes, k: int, excluded: Lists | None = None, barred: Array | None = None
     ) -> Top:
-        """As `top_k` on the CPU. `excluded` has a list for every user code; `barred` marks items."""
+        """As the CPU's `top_k`. `excluded` has a list for every user; `barred` marks items."""
         k = max(1, min(k, self.n_items))
         top = Top(np.empty((len(users), k), np.int32), np.empty((len(users), k), np.float32))
         bars = None if barred is None else upload(barred, self.device)
