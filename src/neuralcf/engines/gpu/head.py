@@ -1,6 +1,7 @@
 """A tower's share of the scores, from the users' and the items' halves of its first layer."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,7 +68,7 @@ class DeviceHead:
         down, across = -(-len(users) * _ITEMS_A_PROGRAM // rows), -(-len(items) // _ITEMS_A_PROGRAM)
         with launching_on(self.device):
             _add_head[(down * across,)](
-                *(scores, users, items, (*self.matrices, self.output), self.biases),
+                *(scores, users, items, (*self.matrices, self.output), self.biases or None),
                 *(len(users), len(items), constant(self.tiles), len(self.matrices)),
                 *(self.activation, rows, _ITEMS_A_PROGRAM),
                 num_stages=1,
@@ -81,7 +82,7 @@ def _add_head(
     users: tl.tensor,
     items: tl.tensor,
     matrices: "tuple[tl.tensor, ...]",
-    biases: "tuple[tl.tensor, ...]",
+    biases: "Any",
     n_users: tl.tensor,
     n_items: tl.tensor,
     tiles: tl.constexpr,
