@@ -1,6 +1,6 @@
 """Models at their published settings on the paper's ML-1M split, beside the published figures.
 
-python benchmarks/published.py [--threads N] [ease] [ials] [itemknn] [mf] [neumf]
+python benchmarks/published.py [--threads N] [--seed N] [ease] [ials] [itemknn] [mf] [neumf]
 """
 
 import argparse
@@ -42,11 +42,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(MODELS))
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     arguments, report = parser.parse_args(), Report()
     train, test = ncf.read(paper_file("train.rating")), ncf.read(paper_file("test.rating"))
     for name in arguments.names:
         (model, published, margin), started = MODELS[name], time.perf_counter()
-        model.fit(train, threads=arguments.threads)
+        model.set_params(random_state=arguments.seed).fit(train, threads=arguments.threads)
         what = f"{name}, fitted in {time.perf_counter() - started:.0f} s"
         result = ncf.evaluate(model, test, negatives=paper_file("test.negative"))
         figures = result["hr"], result["ndcg"]

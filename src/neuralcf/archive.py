@@ -13,7 +13,7 @@ from neuralcf.arrays import Weights
 from neuralcf.errors import ModelFileError
 from neuralcf.files import FilePath, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "neuralcf"
 
 

@@ -14,12 +14,17 @@ from neuralcf.errors import (
     TrainingError,
     UnknownIdError,
 )
+from neuralcf.evaluation.comparison import Comparison, compare
 from neuralcf.evaluation.protocols import evaluate
 from neuralcf.evaluation.result import Evaluation
+from neuralcf.evaluation.tuning import Tuning, tune
 from neuralcf.models.base import Model
+from neuralcf.models.custom import Custom
 from neuralcf.models.ease import EASE
+from neuralcf.models.field_models import AFM, FM, NFM, DeepFM
 from neuralcf.models.fusion import Fusion
 from neuralcf.models.gmf import GMF
+from neuralcf.models.graph_models import NGCF, LightGCN
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
@@ -29,20 +34,29 @@ from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
 from neuralcf.models.registry import load
 from neuralcf.paper.keras_weights import load_keras
+from neuralcf.server import create_app, serve
 
 __all__ = [
+    "AFM",
     "EASE",
+    "FM",
     "GMF",
     "IALS",
     "MF",
     "MLP",
+    "NFM",
+    "NGCF",
     "ROW_ORDER",
+    "Comparison",
+    "Custom",
     "DataError",
+    "DeepFM",
     "Evaluation",
     "Fusion",
     "History",
     "Interactions",
     "ItemKNN",
+    "LightGCN",
     "Model",
     "ModelFileError",
     "NeuMF",
@@ -53,11 +67,16 @@ __all__ = [
     "Popularity",
     "SettingError",
     "TrainingError",
+    "Tuning",
     "UnknownIdError",
+    "compare",
+    "create_app",
     "evaluate",
     "leave_one_out",
     "load",
     "load_keras",
     "read",
+    "serve",
     "split_by_time",
+    "tune",
 ]

@@ -9,20 +9,26 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf import __version__
+from neuralcf.cli.compare import compare
 from neuralcf.cli.console import note, show
 from neuralcf.cli.demo import demo
 from neuralcf.cli.evaluate import evaluate
 from neuralcf.cli.inspect import inspect
 from neuralcf.cli.paper import paper
 from neuralcf.cli.recommend import recommend
+from neuralcf.cli.serve import serve
+from neuralcf.cli.similar import embeddings, similar
 from neuralcf.cli.split import split
 from neuralcf.cli.train import train
+from neuralcf.cli.tune import tune
+from neuralcf.cli.update import update
 from neuralcf.errors import NeuralCFError, NeuralCFWarning
 
 _INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in demo, inspect, split, train, evaluate, recommend:
+_LEARNING = demo, inspect, split, train, update, tune, evaluate, compare
+for command in *_LEARNING, recommend, similar, embeddings, serve:
     app.command()(command)
 app.add_typer(paper, name="paper")
 

@@ -8,18 +8,21 @@ import typer
 from neuralcf.cli.console import note, show, show_json
 from neuralcf.cli.options import (
     AsJson,
+    Device,
     Files,
     IncludeSeen,
+    ItemFeatures,
+    Negatives,
     Quiet,
     Threads,
+    UserFeatures,
     input_paths,
-    with_options,
+    parse_negatives,
 )
 from neuralcf.cli.reading import with_reading_options
-from neuralcf.cli.settings import _given, _parameter
+from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
-from neuralcf.models.settings import SETTINGS
 
 if TYPE_CHECKING:
     from neuralcf.evaluation.comparison import Comparison
@@ -29,17 +32,11 @@ _MODELS = (
     "Names as for train, or model files to take the settings of. Repeatable, or with commas. "
     "Default: fusion, neumf, ials, ease, itemknn, popularity."
 )
-_NEGATIVES = "Rank among N sampled items, or those of a .test.negative file, instead of all."
 _TRAINING_FILTERS = "min_user_items", "min_item_users"  # They would empty most test files.
-
-# `--negatives` means what it does in `evaluate`, so the models' setting of that name is left out.
-with_settings = with_options(
-    "settings", [_parameter(name) for name in SETTINGS if name != "negatives"], _given
-)
 
 
 @with_reading_options
-@with_settings
+@with_settings("negatives")  # Here that option means what it does in `evaluate`.
 def compare(
     files: Files,
     model: Annotated[list[str] | None, typer.Option(metavar="NAMES", help=_MODELS)] = None,
@@ -59,10 +56,12 @@ def compare(
     against: Annotated[
         str | None, typer.Option(metavar="NAME", help="Pair with this model, not with the best.")
     ] = None,
-    negatives: Annotated[str | None, typer.Option(metavar="N|FILE", help=_NEGATIVES)] = None,
+    negatives: Negatives = None,
     include_seen: IncludeSeen = False,
     samples: Annotated[int, typer.Option(help="How many users' lists the report shows.")] = 3,
-    device: Annotated[str, typer.Option(help="Where to train.")] = "cpu",
+    user_features: UserFeatures = None,
+    item_features: ItemFeatures = None,
+    device: Device = "cpu",
     threads: Threads = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
@@ -77,7 +76,15 @@ def compare(
 
     names = [name.strip() for text in model or USUAL for name in text.split(",") if name.strip()]
     models = _models(names, settings)
-    check_output(output, [*input_paths(files, reading), test or "", negatives or "", *names])
+    check_output(
+        output,
+        [
+            *input_paths(files, reading, user_features, item_features),
+            test or "",
+            negatives or "",
+            *names,
+        ],
+    )
     events = ncf.read(files, **reading)
     for line in [] if quiet else describe(events, short=True):
         note(line)
@@ -92,9 +99,7 @@ def compare(
             k=k,
             metric=metric,
             against=against,
-            negatives=int(negatives)
-            if negatives and negatives.lstrip("-").isdecimal()
-            else negatives,
+            negatives=parse_negatives(negatives),
             exclude_seen=not include_seen,
             samples=samples,
             random_state=settings.get("random_state", 0),
@@ -102,6 +107,8 @@ def compare(
             progress=not quiet,
             on_model=so_far.append,
             device=device,
+            user_features=user_features,
+            item_features=item_features,
         )
     except KeyboardInterrupt:
         if so_far:

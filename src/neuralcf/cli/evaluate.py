@@ -11,9 +11,11 @@ from neuralcf.cli.options import (
     Files,
     IncludeSeen,
     ModelFile,
+    Negatives,
     Seed,
     Threads,
     input_paths,
+    parse_negatives,
     parse_value,
 )
 from neuralcf.cli.reading import with_reading_options
@@ -28,13 +30,7 @@ def evaluate(
         list[str] | None,
         typer.Option("-k", metavar="K", help="The list's length, or several: 5,10. Default: 10."),
     ] = None,
-    negatives: Annotated[
-        str | None,
-        typer.Option(
-            metavar="N|FILE",
-            help="Rank among N sampled items, or those of a .test.negative file, instead of all.",
-        ),
-    ] = None,
+    negatives: Negatives = None,
     include_seen: IncludeSeen = False,
     per_user: Annotated[Path | None, typer.Option(help="Write each user's figures here.")] = None,
     seed: Seed = 0,
@@ -56,7 +52,7 @@ def evaluate(
         model,
         test,
         parse_value(",".join(k or ["10"])),
-        negatives=int(negatives) if negatives and negatives.lstrip("-").isdecimal() else negatives,
+        negatives=parse_negatives(negatives),
         exclude_seen=not include_seen,
         random_state=seed,
         threads=threads,

@@ -18,15 +18,33 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs."
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 Seed = Annotated[int, typer.Option("--seed", help="The seed of everything random.")]
 Threads = Annotated[int | None, typer.Option(help="How many cores to use; by default all.")]
+Device = Annotated[str, typer.Option(help="Where to compute: cpu, cuda or cuda:1.")]
+Negatives = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|FILE",
+        help="Rank among N sampled items, or those of a .test.negative file, instead of all.",
+    ),
+]
+UserFeatures = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A table of user ids and their features.")
+]
+ItemFeatures = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A table of item ids and their features.")
+]
 IncludeSeen = Annotated[
     bool, typer.Option("--include-seen", help="Also rank the items that a user already has.")
 ]
 
 
 def with_options(
-    keyword: str, options: Sequence[inspect.Parameter], combine: Callable[..., Any]
+    keyword: str, combine: Callable[..., Any], options: Sequence[inspect.Parameter] = ()
 ) -> Callable[[Command], Command]:
-    """Add options to a command, which gets what `combine` makes of them as one keyword."""
+    """Add options to a command, which gets what `combine` makes of them as one keyword.
+
+    The options are `combine`'s parameters, unless they are given.
+    """
+    options = options or list(inspect.signature(combine).parameters.values())
     # Prefixed, so that none collides with a parameter of the command, such as `user`.
     added = {f"{keyword}_{option.name}": option for option in options}
 
@@ -60,5 +78,9 @@ def parse_value(text: str) -> Any:
     return None if text.lower() == "none" else text
 
 
-def input_paths(files: Sequence[str], reading: dict[str, Any]) -> list[str]:
-    return [*files, *filter(None, [reading.get("names")])]
+def parse_negatives(text: str | None) -> int | str | None:
+    return int(text) if text and text.lstrip("-").isdecimal() else text
+
+
+def input_paths(files: Sequence[str], reading: dict[str, Any], *others: str | None) -> list[str]:
+    return [*files, *filter(None, [reading.get("names"), *others])]

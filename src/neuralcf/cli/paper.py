@@ -1,6 +1,5 @@
 """`neuralcf paper`: the authors' three scripts, flag for flag, and their experiments."""
 
-import inspect
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,7 +102,7 @@ class _Script:
             show_json({"best_on_test": watcher.best, "last": last, "curve": watcher.curve})
 
 
-_with_script = with_options("script", [*inspect.signature(_Script).parameters.values()], _Script)
+_with_script = with_options("script", _Script)
 
 
 def _line(record: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """The options of every command that reads interactions, declared once."""
 
-import inspect
 from typing import Annotated, Any
 
 import typer
@@ -52,6 +51,9 @@ def _reading(
         str | None, _option("--names", "A file of item ids and names.", "FILE")
     ] = None,
     name: Annotated[str | None, _column("name", "Item names, here or in --names.")] = None,
+    context: Annotated[
+        list[str] | None, _column("context", "Describes the event, as its device. Repeatable.")
+    ] = None,
     header: Annotated[
         bool | None, _option("--header/--no-header", "Whether the first row names the columns.")
     ] = None,
@@ -99,6 +101,4 @@ def _kind_and_weight(text: str) -> tuple[str, float]:
         ) from None
 
 
-with_reading_options = with_options(
-    "reading", [*inspect.signature(_reading).parameters.values()], _reading
-)
+with_reading_options = with_options("reading", _reading)

@@ -1,69 +1,90 @@
 """`neuralcf recommend`."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from neuralcf.cli.console import note, show_json
-from neuralcf.cli.options import AsJson, IncludeSeen, ModelFile, Quiet, Threads
-from neuralcf.cli.tables import check_table_output, print_table, write_table
+from neuralcf.cli.console import note
+from neuralcf.cli.lists import Length, TableFile, deliver, filter_files, filter_ids, with_filters
+from neuralcf.cli.options import AsJson, Device, IncludeSeen, ModelFile, Quiet, Threads
+from neuralcf.cli.tables import check_table_output
 from neuralcf.errors import SettingError
-from neuralcf.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_A_PIECE = 200_000
+    from neuralcf.models.learned import Known
+
+_ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this many rows.
 
 
+@with_filters
 def recommend(
     model_file: ModelFile,
     user: Annotated[list[str] | None, typer.Option(help="A user's id. Repeatable.")] = None,
-    everyone: Annotated[bool, typer.Option("--all", help="Every user of the model.")] = False,
-    k: Annotated[int, typer.Option("-k", min=1, help="How many items for each user.")] = 10,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A .csv, .tsv, .parquet or .jsonl file to write."),
+    history: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IDS", help="Someone new's items, oldest first: a,b,c. Repeatable."),
     ] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every user of the model.")] = False,
+    k: Length = 10,
+    output: TableFile = None,
     include_seen: IncludeSeen = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the history's 3 items that counted most.")
+    ] = False,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="The occasion, as device=phone. Repeatable."),
+    ] = None,
     on_unknown: Annotated[
         str, typer.Option(metavar="error|popular", help="What a user who was not in training gets.")
     ] = "error",
+    device: Device = "cpu",
     threads: Threads = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
+    *,
+    filters: dict[str, Any],
 ) -> None:
-    """List the best items for some users, or for all."""
-    from neuralcf.engines.cpu.threads import spans
+    """List the best items for some users, for all, or for someone new."""
     from neuralcf.models.registry import load
-    from neuralcf.training.run import Run, console_for
 
-    if bool(user) == everyone:
-        raise SettingError("say whom to recommend to: give either --user ID or --all")
+    if bool(user) + bool(history) + everyone != 1:
+        raise SettingError(
+            "say whom to recommend to: give either --user ID, --history IDS or --all"
+        )
     if output:
-        check_table_output(output, [model_file])
+        check_table_output(output, [model_file, *filter_files(filters)])
     model = load(model_file)
-    users = user or model.user_ids_
+    how = filter_ids(filters, model.known_)
+    how |= {"threads": threads, "explain": 3 * explain}
+    how |= {"k": k, "exclude_seen": not include_seen}
+    if not all("=" in text for text in context or ()):
+        raise SettingError("--context takes a column and a value, as device=phone")
+    how |= {"context": dict(text.split("=", 1) for text in context)} if context else {}
 
-    def pieces() -> "Iterator[pd.DataFrame]":
-        with Run(1, console_for(bool(output) and not quiet)).bar("Recommending") as advance:
-            for span in spans(len(users), len(users) if user else _ROWS_A_PIECE // k):
-                yield model.recommend(
-                    users[span],
-                    k,
-                    exclude_seen=not include_seen,
-                    on_unknown=on_unknown,
-                    threads=threads,
-                )
-                advance((span.stop - span.start) / len(users))
+    def lists_for(ids: Any) -> "pd.DataFrame":
+        if not history:
+            lists = model.recommend(ids, on_unknown=on_unknown, device=device, **how)
+        elif (lists := model.recommend_for(ids[0], **how))["popular"].any():
+            note("Note: the history has no known item, so these are the most popular items.")
+        if explain and not (output or as_json):
+            lists["because"] = [_spelled(model.known_, items) for items in lists["because"]]
+        return lists
 
-    if output is None:
-        print_table(pieces(), as_json)
-        return
-    rows = write_table(output, pieces())
-    if as_json:
-        show_json({"path": str(output), "rows": rows, "users": len(users)})
-    elif not quiet:
-        note(f"Wrote {counted(rows, 'row')} for {counted(len(users), 'user')} to {output}")
+    ids = [_items_of(history, model.known_)] if history else user or model.user_ids_
+    weight = 1 if user else k + _ROWS_LIKE_A_REASON * explain
+    deliver(lists_for, ids, "user", weight, output, quiet, as_json)
+
+
+def _items_of(texts: list[str], known: "Known") -> list[str]:
+    """A comma divides ids, unless it is part of one."""
+    wholes = zip(texts, known.item_ids.encode(texts) >= 0, strict=True)
+    parts = ([text] if is_known else text.split(",") for text, is_known in wholes)
+    return [item for items in parts for item in items if item.strip()]
+
+
+def _spelled(known: "Known", items: list[Any]) -> str:
+    names = items if known.item_names is None else known.item_names[known.item_ids.encode(items)]
+    return "; ".join(str(name or item) for name, item in zip(names, items, strict=True))

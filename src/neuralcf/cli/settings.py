@@ -1,12 +1,13 @@
 """An option for each model setting, made from the table of settings."""
 
+from collections.abc import Callable
 from inspect import Parameter
 from typing import Annotated, Any
 
 import typer
 
 from neuralcf.checks import yes_or_no
-from neuralcf.cli.options import parse_value, with_options
+from neuralcf.cli.options import Command, parse_value, with_options
 from neuralcf.models.settings import SETTINGS
 
 _FLAGS = {"output": ["--output-function"], "random_state": ["--seed", "--random-state"]}
@@ -33,4 +34,6 @@ def _given(**options: str | bool | None) -> dict[str, Any]:
     }
 
 
-with_settings = with_options("settings", [_parameter(name) for name in SETTINGS], _given)
+def with_settings(*left_out: str) -> Callable[[Command], Command]:
+    options = [_parameter(name) for name in SETTINGS if name not in (*left_out, "interaction")]
+    return with_options("settings", _given, options)

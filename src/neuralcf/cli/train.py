@@ -7,20 +7,33 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
-from neuralcf.cli.options import AsJson, Files, Quiet, Threads, input_paths
+from neuralcf.cli.options import (
+    AsJson,
+    Device,
+    Files,
+    ItemFeatures,
+    Quiet,
+    Threads,
+    UserFeatures,
+    input_paths,
+)
 from neuralcf.cli.reading import with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
 
 if TYPE_CHECKING:
+    from neuralcf.data.interactions import Interactions
     from neuralcf.models.base import Model
 
-_MODELS = "fusion, history, neumf, gmf, mlp, mf, ials, ease, itemknn or popularity."
+_MODELS = (
+    "fusion, history, neumf, gmf, mlp, mf, ials, ease, itemknn or popularity; "
+    "with PyTorch also fm, deepfm, nfm, afm, ngcf or lightgcn."
+)
 
 
 @with_reading_options
-@with_settings
+@with_settings()
 def train(
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
@@ -32,7 +45,9 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from where the same command was stopped.")
     ] = False,
-    device: Annotated[str, typer.Option(help="Where to train.")] = "cpu",
+    user_features: UserFeatures = None,
+    item_features: ItemFeatures = None,
+    device: Device = "cpu",
     threads: Threads = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
@@ -41,7 +56,8 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a log, and save it as one file."""
-    from neuralcf.data.reading import describe, read
+    from neuralcf.data.reading import ROW_ORDER, describe, read
+    from neuralcf.engines.team import torchrun_place
     from neuralcf.models.registry import MODELS, model_named
     from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints
 
@@ -53,21 +69,41 @@ def train(
             f"{kind.__name__} has no setting {foreign!r}: it is for --model {', '.join(takers)}"
         )
     recommender = kind(**settings)
-    check_output(output, [*input_paths(files, reading), *(start_from or ())])
-    events = read(files, **reading)
-    for line in [] if quiet else describe(events, short=True):
-        note(line)
+    check_output(
+        output, [*input_paths(files, reading, user_features, item_features), *(start_from or ())]
+    )
+    rank, size = torchrun_place()
+    quiet = quiet or rank > 0
+    if len(files) >= size > 1:  # Then no process ever holds the whole log.
+        if (
+            reading.keys() & {"min_user_items", "min_item_users"}
+            or reading.get("time") is ROW_ORDER
+        ):
+            raise SettingError("minimum counts and --row-order need the whole log: give one file")
+        files = files[rank::size]
+
+    def rows() -> "Interactions":
+        events = read(files, **reading)
+        for line in [] if quiet else describe(events, short=True):
+            note(line)
+        counts.update(rows=len(events), users=events.n_users, items=events.n_items)
+        return events
+
+    counts: dict[str, int] = {}
     folder = output.with_name(f"{output.name}.checkpoints")
-    if resume:
+    if resume and not rank:
         found = has_checkpoints(folder)
         note(f"Resuming from {folder}" if found else f"Starting over: {folder} has no checkpoint")
     unfinished = output.with_stem(f"{output.stem}.unfinished")
     how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
+    how |= {"user_features": user_features, "item_features": item_features, "distributed": size > 1}
     try:
-        recommender.fit(events, start_from=start_from, checkpoints=folder, resume=resume, **how)
+        recommender.fit(rows(), start_from=start_from, checkpoints=folder, resume=resume, **how)
     except KeyboardInterrupt:
         _keep_unfinished(getattr(recommender, "interrupted_", None), unfinished)
         raise
+    if rank:
+        return
     recommender.save(output)
     remove_checkpoints(folder)
     if resume:
@@ -81,9 +117,8 @@ def train(
                 "settings": recommender.get_params(),
                 "chosen": recommender.chosen_,
                 "history": recommender.history_,
-                "rows": len(events),
-                "users": events.n_users,
-                "items": events.n_items,
+                "features": recommender.features_,
+                **counts,
                 "seconds": seconds,
             }
         )

@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
-from neuralcf.cli.options import AsJson, Files, Quiet, Threads, input_paths
+from neuralcf.cli.options import (
+    AsJson,
+    Device,
+    Files,
+    ItemFeatures,
+    Quiet,
+    Threads,
+    UserFeatures,
+    input_paths,
+)
 from neuralcf.cli.reading import with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.files import check_output
@@ -15,7 +24,7 @@ _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --
 
 
 @with_reading_options
-@with_settings
+@with_settings()
 def tune(
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
@@ -31,7 +40,9 @@ def tune(
     metric: Annotated[
         str, typer.Option(help="What to raise: ndcg, hr, recall, precision, mrr or map.")
     ] = "ndcg",
-    device: Annotated[str, typer.Option(help="Where to train.")] = "cpu",
+    user_features: UserFeatures = None,
+    item_features: ItemFeatures = None,
+    device: Device = "cpu",
     threads: Threads = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
@@ -47,7 +58,7 @@ def tune(
 
     import_optuna()
     recommender = model_named(model)(**settings)
-    check_output(output, input_paths(files, reading))
+    check_output(output, input_paths(files, reading, user_features, item_features))
     journal = output.with_name(f"{output.name}.trials.json")
     events = ncf.read(files, **reading)
     for line in [] if quiet else describe(events, short=True):
@@ -67,6 +78,8 @@ def tune(
             threads=threads,
             progress=not quiet,
             device=device,
+            user_features=user_features,
+            item_features=item_features,
         )
     except KeyboardInterrupt:
         kept = (

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.data.features import Columns, Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.sorting import sort_rows
 from neuralcf.timeline import Timeline
@@ -36,14 +37,24 @@ class Interactions:
     """A `str` for each item code; empty where an item has no name."""
     reading: dict[str, Any] = field(default_factory=dict)
     """How the source was understood, as plain JSON values. A model stores it."""
+    occasions: Codes | None = None
+    """Each row's place in `context`."""
+    context: Columns = field(default_factory=dict)
+    """The distinct combinations of the context columns' values."""
+    features: dict[str, Features] = field(default_factory=dict)
+    """By "user", "item" and "context", with a row for each code. `fit` attaches them."""
+
+    @classmethod
+    def empty(cls) -> "Interactions":
+        codes, ids = np.empty(0, np.int32), IdMap(np.empty(0, np.int64))
+        return cls(codes, codes, ids, ids)
 
     def sorted(self) -> "Interactions":
         """Put rows that came in any order into the order that the class promises."""
-        others = [column for column in (self.weights, self.times) if column is not None]
-        users, items, *others = sort_rows(self.users, self.items, *others)
-        times = None if self.times is None else others[-1]
-        weights = None if self.weights is None else others[0]
-        return replace(self, users=users, items=items, times=times, weights=weights)
+        columns = self._by_row()
+        users, items, *others = sort_rows(self.users, self.items, *columns.values())
+        columns = dict(zip(columns, others, strict=True))
+        return replace(self, users=users, items=items, **columns)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -58,6 +69,10 @@ class Interactions:
     @property
     def n_items(self) -> int:
         return len(self.item_ids)
+
+    @property
+    def n_occasions(self) -> int:
+        return max(map(len, self.context.values()), default=0)
 
     @cached_property
     def has_order(self) -> bool:
@@ -119,9 +134,11 @@ class Interactions:
     def digest(self) -> str:
         """Equal for two tables that a model would learn the same from."""
         columns = self.users, self.items, self.moments, self.seen_weights
-        return hashlib.sha256(
-            b"".join(hashlib.sha256(one.data).digest() for one in columns)
-        ).hexdigest()
+        fields = [one for side in self.features.values() for one in side.fields]
+        more: list[Array] = [] if self.occasions is None else [self.occasions]
+        more += [array.ravel() for one in fields for array in (one.codes, one.values)]
+        digests = (hashlib.sha256(one.data).digest() for one in (*columns, *more))
+        return hashlib.sha256(b"".join(digests)).hexdigest()
 
     def masked(self, keep: Array) -> "Interactions":
         """The marked rows under the same codes. Only here may an id be left without a row."""
@@ -132,15 +149,17 @@ class Interactions:
     def select(self, keep: Array) -> "Interactions":
         """The marked rows as a table of their own, as if they alone had been read."""
         rows = self._rows(keep)
-        user_ids, users, _ = _renumbered(self.user_ids, rows.users)
+        user_ids, users, old_users = _renumbered(self.user_ids, rows.users)
         item_ids, items, old_items = _renumbered(self.item_ids, rows.items)
         names = None if self.item_names is None else self.item_names[old_items]
+        old: dict[str, Any] = {"user": old_users, "item": old_items, "context": slice(None)}
+        rows = replace(rows, features={n: own.take(old[n]) for n, own in self.features.items()})
         return replace(
             rows, users=users, items=items, user_ids=user_ids, item_ids=item_ids, item_names=names
         ).sorted()
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows in the caller's ids: user_id, item_id, and timestamp and weight if there."""
+        """The rows in the caller's ids: user_id, item_id, and any timestamp, weight and context."""
         import pandas as pd
 
         columns = {
@@ -149,19 +168,26 @@ class Interactions:
             "timestamp": self.times,
             "weight": self.weights,
         }
+        for name, values in self.context.items():
+            texts = (
+                np.array(["|".join(one) for one in values], object)
+                if values.dtype == object
+                else values
+            )
+            columns[name] = texts[self.occasions]
         return pd.DataFrame({name: data for name, data in columns.items() if data is not None})
 
     def _pair_keys(self) -> Array:
         return self.users.astype(np.int64) * self.n_items + self.items
 
+    def _by_row(self) -> dict[str, Any]:
+        """The optional columns, in rising order of how much they count in sorting."""
+        columns = {"occasions": self.occasions, "weights": self.weights, "times": self.times}
+        return {name: column for name, column in columns.items() if column is not None}
+
     def _rows(self, which: Array) -> "Interactions":
-        return replace(
-            self,
-            users=self.users[which],
-            items=self.items[which],
-            times=None if self.times is None else self.times[which],
-            weights=None if self.weights is None else self.weights[which],
-        )
+        columns = {name: column[which] for name, column in self._by_row().items()}
+        return replace(self, users=self.users[which], items=self.items[which], **columns)
 
 
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:

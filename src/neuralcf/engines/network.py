@@ -1,11 +1,12 @@
 """What a network is and how it learns, in terms that every engine understands."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from neuralcf.arrays import Weights
+from neuralcf.arrays import Floats, Weights
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid")
 LOSSES = ("log", "squared", "bpr")
@@ -42,6 +43,20 @@ class Network:
         """How much of the tower's input is the user's, and how much the item's."""
         width = self.layers[0] if self.layers else 0
         return width - width // 2, width // 2
+
+    def widths(self, side: str) -> dict[str, int]:
+        """Of each weight that has a row for each `"user"`, or for each `"item"`."""
+        shapes = self.shapes(1, 1).items()
+        return {name: math.prod(shape) for name, shape in shapes if name.startswith(side)}
+
+    def joined(self, side: str, weights: Weights) -> Floats:
+        return np.column_stack([weights[name] for name in self.widths(side)])
+
+    def split(self, side: str, rows: Floats) -> Weights:
+        """The reverse of `joined`."""
+        widths, shapes = self.widths(side), self.shapes(len(rows), len(rows))
+        blocks = np.hsplit(rows, np.cumsum(list(widths.values()))[:-1])
+        return {n: one.reshape(shapes[n]).copy() for n, one in zip(widths, blocks, strict=True)}
 
     def shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}

@@ -21,7 +21,7 @@ from neuralcf.files import FilePath
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import Model
 from neuralcf.models.learned import Known
-from neuralcf.models.recommender import thread_count
+from neuralcf.training.run import thread_count
 
 _BYTES_A_RANKED_ITEM = 48
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists
 from neuralcf.data.ids import IdMap, as_id_array, spell
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.cpu.top_k import Top, best_of, top_k
+from neuralcf.engines.gpu.devices import memory_checked
 from neuralcf.engines.scorer import Scorer
-from neuralcf.errors import DataError, UnknownIdError
+from neuralcf.errors import DataError, SettingError, UnknownIdError
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.learned import Known
 from neuralcf.timeline import Histories
@@ -25,6 +27,7 @@ class Ask(NamedTuple):
     barred: Array | None = None
     """Marks the items that no list may have."""
     threads: int = 1
+    device: Any = None
 
 
 class Audience(NamedTuple):
@@ -79,7 +82,15 @@ def best_items(audience: Audience, known: Known, ask: Ask) -> Top:
     size = len(codes) * k * _BYTES_A_RECOMMENDATION
     require_memory(size, "this answer", "ask for fewer users or a lower k")
     excluded, found = histories.seen if ask.exclude_seen else None, codes >= 0
-    top = top_k(scorer, codes[found], k, ask.threads, excluded=excluded, barred=ask.barred)
+    if ask.device is None:
+        top = top_k(scorer, codes[found], k, ask.threads, excluded=excluded, barred=ask.barred)
+    elif isinstance(scorer, EmbeddingScorer):
+        from neuralcf.engines.gpu.ranking import DeviceRanker
+
+        with memory_checked(ask.device):
+            top = DeviceRanker(scorer, ask.device).top(codes[found], k, excluded, ask.barred)
+    else:
+        raise SettingError("this kind of model ranks only on the CPU: leave device out")
     if len(top.items) == len(codes):
         return top
     popular = best_of(known.popularity[None], None, known.n_items, k, barred=ask.barred)

@@ -7,15 +7,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from neuralcf.arrays import Weights
-from neuralcf.checks import one_of, optional, yes_or_no
+from neuralcf.checks import yes_or_no
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.shares import share_of, whole_at_first
 from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models.change import Change, read_like
+from neuralcf.models.featuring import describe_features, featured, read_tables
 from neuralcf.models.learned import Known, Learned
-from neuralcf.models.recommender import Recommender, thread_count
+from neuralcf.models.recommender import Recommender
 from neuralcf.training.checkpoints import Checkpoints
-from neuralcf.training.run import Record, Run, console_for
+from neuralcf.training.run import Record, Run, running
 
 if TYPE_CHECKING:
     from neuralcf.training.validation import Validation
@@ -26,6 +28,8 @@ class Model(Recommender):
 
     uses_weights: ClassVar[bool] = False
     uses_time: ClassVar[bool] = False
+    uses_features: ClassVar[bool] = False
+    trains_in_teams: ClassVar[bool] = False
 
     @abstractmethod
     def learn(self, events: Interactions, run: Run) -> Learned:
@@ -35,10 +39,16 @@ class Model(Recommender):
         """Take in new rows, with no setting left open. A closed form is simply solved again."""
         return self.learn(change.events, run).weights
 
+    def grown(self, weights: Weights, change: Change) -> Weights:
+        """The same weights for more ids, of which only their features are known."""
+        raise NotImplementedError
+
     def fit(
         self,
         data: Any,
         *,
+        user_features: Any = None,
+        item_features: Any = None,
         device: str = "cpu",
         threads: int | None = None,
         progress: bool | None = None,
@@ -46,13 +56,16 @@ class Model(Recommender):
         start_from: Any = None,
         checkpoints: FilePath | None = None,
         resume: bool = False,
+        distributed: bool = False,
     ) -> Self:
         """Learn from anything that `read` takes, and return the model.
 
+        `user_features` and `item_features` are tables by id, whose ids need no rows in `data`.
         `threads` defaults to all usable cores, and `progress` to showing in a terminal or notebook.
         `on_epoch` gets each epoch's record and a copy of the model as it then stands.
         `start_from` gives NeuMF a trained GMF and MLP, or their files, to fuse and fine-tune.
         `checkpoints` names a folder to save progress in, and `resume` goes on from what is there.
+        With `distributed`, each process that torchrun started gives its own part of the rows.
         After Ctrl-C the model is as it was, and `interrupted_` is the best so far, or None.
         """
         from neuralcf.data.reading import read  # Loading and recommending do without it.
@@ -63,57 +76,91 @@ class Model(Recommender):
                 on_epoch(record, self.but().adopt(self.known_of(events), Learned(weights)))
 
         def keep(model: Model, learned: Learned) -> None:
-            self.interrupted_ = model.but().adopt(model.known_of(events), learned)
+            if run.team.size == 1:  # A member knows only its own users' histories.
+                self.interrupted_ = model.but().adopt(model.known_of(events), learned)
 
-        one_of(["cpu"])("device", device)
         if resume and checkpoints is None:
             raise SettingError("resume needs the folder of checkpoints to resume from")
-        console = console_for(optional(yes_or_no)("progress", progress))
-        threads, events, model = thread_count(threads), read(data), self.but()
+        if yes_or_no("distributed", distributed) and not self.trains_in_teams:
+            raise SettingError(f"{type(self).__name__} trains in one process: try --model neumf")
         given = start_from if isinstance(start_from, list | tuple) else filter(None, [start_from])
-        parts = [part if isinstance(part, Model) else load(part) for part in given]
-        self._warn_of_unused(events)
-        job = type(self).__name__, model.get_params(), threads, parts
-        saver = None if checkpoints is None else Checkpoints(checkpoints, resume, events, *job)
+        parts, model = (
+            [part if isinstance(part, Model) else load(part) for part in given],
+            self.but(),
+        )
         self.interrupted_: Model | None = None
-        run = Run(threads, console, watch, keep, saver)
-        learned = model.learn_from(parts, events, run) if parts else model.learn(events, run)
+        with running(device, threads, progress, distributed) as run:
+            events, data = share_of(read(data), run.team), None
+            self._check_uses(events, user_features is not None or item_features is not None)
+            tables = read_tables(events.reading, user=user_features, item=item_features)
+            events = featured(events, tables)
+            for line in describe_features(events, tables):
+                run.say(line)
+            run = replace(run, watch=watch, keep=keep)
+            if checkpoints is not None:
+                job = (
+                    type(self).__name__,
+                    model.saved_settings(),
+                    run.threads,
+                    str(run.device),
+                    parts,
+                )
+                run = replace(
+                    run, checkpoints=Checkpoints(checkpoints, resume, events, run.team, *job)
+                )
+            learned = model.learn_from(parts, events, run) if parts else model.learn(events, run)
+            known = self.known_of(whole_at_first(events, run.team))
+        if tables:
+            change = Change.of(known, Interactions.empty(), tables)
+            weights = model.settled(learned.chosen).grown(learned.weights, change)
+            known, learned = change.after, replace(learned, weights=weights)
         self.interrupted_ = None
-        return self.adopt(self.known_of(events), learned)
+        return self.adopt(known, learned)
 
     def partial_fit(
         self,
-        data: Any,
+        data: Any = None,
         *,
+        user_features: Any = None,
+        item_features: Any = None,
         device: str = "cpu",
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """Learn new rows, users and items on top of the old ones, and return the model.
+        """Learn new rows, users, items and features on top of the old ones, and return the model.
 
         Rows that it has had are skipped. A file or table is read as the first one was, with the
         same filters. A model that is not trained yet is fitted.
         """
+        how: dict[str, Any] = {"device": device, "threads": threads, "progress": progress}
         if "_fitted" not in vars(self):
-            return self.fit(data, device=device, threads=threads, progress=progress)
-        one_of(["cpu"])("device", device)
-        run = Run(thread_count(threads), console_for(optional(yes_or_no)("progress", progress)))
-        events = read_like(self.known_.reading, data)
-        self._warn_of_unused(events)
-        change, (as_fitted, _, learned) = Change.of(self.known_, events), self._state()
-        if change.rows:
-            weights = self._as_fitted().relearn(learned.weights, change, run)
-            updates = learned.chosen.get("updates", 0) + 1
-            learned = replace(
-                learned, weights=weights, chosen=learned.chosen | {"updates": updates}
-            )
+            return self.fit(data, user_features=user_features, item_features=item_features, **how)
+        as_fitted, known, learned = self._state()
+        tables = read_tables(known.reading, user=user_features, item=item_features)
+        only_tables = data is None and tables
+        events = Interactions.empty() if only_tables else read_like(known.reading, data)
+        self._check_uses(events, bool(tables))
+        with running(**how) as run:
+            change, model = Change.of(known, events, tables), self._as_fitted()
+            if change.rows:
+                chosen = learned.chosen | {"updates": learned.chosen.get("updates", 0) + 1}
+                weights = model.relearn(learned.weights, change, run)
+                known, learned = change.after, replace(learned, weights=weights, chosen=chosen)
+            elif tables:
+                weights = model.grown(learned.weights, change)
+                known, learned = change.after, replace(learned, weights=weights)
         self.last_update_ = change.counts(len(events))
-        return self.adopt(change.after, learned, as_fitted)
+        return self.adopt(known, learned, as_fitted)
 
-    def _warn_of_unused(self, events: Interactions) -> None:
+    def _check_uses(self, events: Interactions, has_tables: bool) -> None:
+        name = type(self).__name__
+        if (has_tables or events.features or events.context) and not self.uses_features:
+            raise SettingError(
+                f"{name} cannot use features or context: Fusion, NeuMF, GMF, MLP, MF and the "
+                "factorisation machines can"
+            )
         if events.weights is not None and not self.uses_weights:
-            message = f"{type(self).__name__} does not use the rows' weights"
-            warnings.warn(message, NeuralCFWarning, stacklevel=3)
+            warnings.warn(f"{name} does not use the rows' weights", NeuralCFWarning, stacklevel=3)
 
     def settle(
         self, events: Interactions, validation: "Validation | None", run: Run
@@ -128,6 +175,4 @@ class Model(Recommender):
         return Known.of(events, timed=self.uses_time, weighed=self.uses_weights)
 
     def validate(self, weights: Weights, validation: "Validation", run: Run) -> float:
-        return validation.ndcg(
-            self.make_scorer(weights, self.known_of(validation.rest)), run.threads
-        )
+        return validation.ndcg(self.make_scorer(weights, self.known_of(validation.rest)), run)

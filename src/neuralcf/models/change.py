@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
+from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
 from neuralcf.errors import DataError, MissingColumnError, NeuralCFWarning
+from neuralcf.models.featuring import Tables, bare, refuse_unknown_sides, with_table
 from neuralcf.models.learned import Known
 
 _ROW_ORDER = "row order"
-_MEANINGS = ("where", "min_rating", "weight", "weight_of", "rating")
+_MEANINGS = ("where", "min_rating", "weight", "weight_of", "rating", "context")
 _SPELLINGS = ("user", "item", "time", "name", "date_order")
 
 
@@ -36,7 +38,9 @@ def read_like(reading: dict[str, Any], source: Any, **options: Any) -> Interacti
         clock = {"time": kept["time"]} if kept.get("time") in (ROW_ORDER, False) else {}
         events = read(source, **clock | options)
         if kept.keys() & _MEANINGS:
-            message = f"the first log's filters and weights were not applied, since {error}"
+            message = (
+                f"the first log's filters, weights and context were not applied, since {error}"
+            )
             warnings.warn(message, NeuralCFWarning, stacklevel=3)
         return events
 
@@ -52,9 +56,13 @@ class Change:
     rows: int
 
     @classmethod
-    def of(cls, known: Known, new: Interactions) -> "Change":
+    def of(cls, known: Known, new: Interactions, tables: Tables) -> "Change":
+        """The ids of the tables of features join the model too, with or without rows."""
+        refuse_unknown_sides(known.features, [*tables, *["context"] * bool(new.context)])
         user_ids, user_codes = known.user_ids.extended(new.user_ids)
         item_ids, item_codes = known.item_ids.extended(new.item_ids)
+        user_ids = user_ids.extended(tables["user"].ids)[0] if "user" in tables else user_ids
+        item_ids = item_ids.extended(tables["item"].ids)[0] if "item" in tables else item_ids
         users, items, n_items = user_codes[new.users], item_codes[new.items], len(item_ids)
         old, old_keys = known.histories.timeline.lists, known.seen.keys(n_items)
         keys = users.astype(np.int64) * n_items + items
@@ -62,7 +70,10 @@ class Change:
         old_pairs = np.searchsorted(old_keys, old.keys(n_items))
 
         clock, old_moments, moments, dated = _on_one_clock(known, new)
-        is_news, scale = old_keys[pairs] != keys, int(max(old_moments.max(), moments.max())) + 1
+        is_news, scale = (
+            old_keys[pairs] != keys,
+            int(max(old_moments.max(), moments.max(initial=0))) + 1,
+        )
         if dated.any():
             is_news |= dated & ~np.isin(pairs * scale + moments, old_pairs * scale + old_moments)
         weights = None
@@ -77,12 +88,32 @@ class Change:
             np.concatenate([old.owners, users[is_news]]),
             np.concatenate([old.codes, items[is_news]]),
             *(user_ids, item_ids, times if known.times else None, weights, names, known.reading),
-        ).sorted()
+        )
+        features = {
+            side: with_table(own, ids, tables.get(side))
+            for side, ids in (("user", user_ids), ("item", item_ids))
+            if (own := known.features.get(side))
+        }
+        if own := known.features.get("context"):  # The old rows' contexts are not kept.
+            features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
+            theirs = np.full(len(new), -1) if new.occasions is None else new.occasions
+            occasions = np.append(np.full(len(old.codes), -1), theirs[is_news]).astype(np.int32)
+            events = replace(events, occasions=occasions)
+        events = replace(events, features=features).sorted()
         after = Known.of(events, timed=True, weighed=True)
         undated = scale - len(clock)
         after = replace(after, clock=clock[after.clock[after.clock >= undated] - undated])
         fresh = np.isin(events.seen.keys(n_items), keys[is_news])
         return cls(known, after, events, fresh, int(is_news.sum()))
+
+    def bare(self) -> "Change":
+        """For a part that takes no features."""
+        before, after = (replace(known, features={}) for known in (self.before, self.after))
+        return replace(self, before=before, after=after, events=bare(self.events))
+
+    @property
+    def share(self) -> float:
+        return self.rows / len(self.events)
 
     def counts(self, given: int) -> dict[str, int]:
         return {

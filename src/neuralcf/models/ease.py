@@ -1,13 +1,14 @@
 """EASE (Steck 2019): each item as a ridge regression on all the others."""
 
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Lists, Weights, popularity
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import ease_weights, gram_matrix, strongest
+from neuralcf.engines.cpu import neighbours
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.votes import DenseNeighbourScorer, SparseNeighbourScorer, Voters
 from neuralcf.engines.scorer import Scorer
@@ -76,15 +77,16 @@ class EASE(NeighbourModel):
             seen = seen.where(np.isin(seen.codes, items))
             seen = Lists(seen.starts, np.searchsorted(items, seen.codes).astype(np.int32))
         rows = Sparse(seen, np.repeat(by_user.astype(np.float32), seen.lengths))
-        gram = gram_matrix(rows, len(items), run.threads)
+        engine: Any = import_module("neuralcf.engines.gpu.ease") if run.device else neighbours
+        gram = engine.gram_matrix(rows, len(items), run.device or run.threads)
         penalties = l2 + self.dropout / (1 - self.dropout) * gram.diagonal()
         try:
-            weights = ease_weights(gram, penalties, run.threads)
+            weights = engine.ease_weights(gram, penalties, run.device or run.threads)
         except np.linalg.LinAlgError:
             raise TrainingError(f"EASE has no stable solution at l2={l2:g}: raise l2") from None
         if self._is_dense(n_items):
             return {"similar": weights}
-        columns, values = strongest(weights, _KEPT_A_ROW, run.threads)
+        columns, values = neighbours.strongest(weights, _KEPT_A_ROW, run.threads)
         lists = Lists.grouped(np.repeat(items, columns.shape[1]), items[columns.ravel()], n_items)
         return file_format.pack_sparse("similar", Sparse(lists, values.ravel()))
 

@@ -6,7 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from neuralcf.arrays import Array, Lists, Weights
+from neuralcf.data.features import Features, Spec
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.fields import Field
 
 
 def pack_labels(name: str, labels: Array) -> Weights:
@@ -57,6 +59,26 @@ def unpack_sparse(name: str, arrays: Weights) -> Sparse:
 def require_sparse(name: str, arrays: Weights, rows: int, columns: int) -> None:
     lists = require_lists(name, arrays, rows, columns)
     require_floats(arrays, [(f"{name}_values", lists.codes.shape)])
+
+
+def pack_features(side: str, features: Features) -> Weights:
+    return {
+        f"{side}_features.{number}.{name}": array
+        for number, field in enumerate(features.fields)
+        for name, array in (("codes", field.codes), ("values", field.values))
+    }
+
+
+def require_features(side: str, arrays: Weights, specs: list[Spec], rows: int) -> Features:
+    fields = []
+    for number, spec in enumerate(specs):
+        name, size = f"{side}_features.{number}", len(spec["values"])
+        codes = arrays[f"{name}.codes"]
+        require(codes.dtype == np.int32 and codes.shape[:1] == (rows,) and codes.ndim == 2, name)
+        require(((codes >= 0) & (codes < size)).all(), name)
+        require_floats(arrays, [(f"{name}.values", (rows, codes.shape[1] or size))])
+        fields.append(Field(codes, arrays[f"{name}.values"], size))
+    return Features(specs, fields)
 
 
 def require_floats(arrays: Weights, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:

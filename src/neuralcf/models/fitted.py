@@ -31,7 +31,16 @@ class Fitted(Configurable):
 
     def make_similarity(self, weights: Weights, known: Known) -> Scorer:
         """A scorer whose users are the items."""
+        if self.has_telling_vectors(known):
+            return similarity.by_cosine(self.vectors(weights, known, "item"))
         return similarity.by_shared_users(known)
+
+    def has_telling_vectors(self, known: Known) -> bool:
+        """Whether the items' vectors show likeness better than shared users do."""
+        return False
+
+    def saved_settings(self) -> dict[str, Any]:
+        return self.get_params()
 
     def adopt(self, known: Known, learned: Learned, settings: Self | None = None) -> Self:
         """Become the fitted model that has these weights."""
@@ -67,6 +76,12 @@ class Fitted(Configurable):
         return self._state()[2].weights
 
     @property
+    def features_(self) -> dict[str, dict[str, str]]:
+        """The kind of each column in use, by "user", "item" and "context"."""
+        sides = self.known_.features.items()
+        return {side: {spec["name"]: spec["kind"] for spec in own.specs} for side, own in sides}
+
+    @property
     def history_(self) -> list[Record]:
         """A record for each epoch: its `stage`, `epoch`, `loss` and `validation` figure."""
         return self._state()[2].history
@@ -89,10 +104,11 @@ class Fitted(Configurable):
         as_fitted, known, learned = self._state()
         document = {
             "model": type(self).__name__,
-            "settings": as_fitted.get_params(),
+            "settings": as_fitted.saved_settings(),
             "history": learned.history,
             "chosen": learned.chosen,
             "reading": known.reading,
+            "features": {side: own.specs for side, own in known.features.items()},
         }
         arrays = known.packed() | archive.prefixed("weights", learned.weights)
         archive.write(path, document, arrays)

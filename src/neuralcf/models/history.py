@@ -65,15 +65,15 @@ class History(IterativeModel):
         network, random = HistoryNetwork(self.factors, events.has_order), self.generator("History")
         count = sum(map(math.prod, network.shapes(events.n_items).values()))
         require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
-        trainer = HistoryTrainer(
-            network,
-            events.n_items,
-            negatives=self.negatives,
-            batch_size=self.batch_size,
-            learning_rate=self.learning_rate,
-            dropout=self.dropout,
-            lanes=max(1, min(run.threads, self.batch_size // _LANE_EXAMPLES)),
-        )
+        names = "negatives", "batch_size", "learning_rate", "dropout"
+        settings = {name: getattr(self, name) for name in names}
+        if run.device is None:
+            lanes = max(1, min(run.threads, self.batch_size // _LANE_EXAMPLES))
+            trainer = HistoryTrainer(network, events.n_items, lanes=lanes, **settings)
+        else:
+            from neuralcf.engines.gpu.history import DeviceHistoryTrainer
+
+            trainer = DeviceHistoryTrainer(network, events.n_items, device=run.device, **settings)
         trainer.load(network.initial_weights(events.n_items, random))
 
         def epoch_on(rows: Interactions) -> Epoch:
@@ -86,7 +86,7 @@ class History(IterativeModel):
         return IterativeModel.relearn(gentler, weights, change, run)
 
     def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
-        passes = _UPDATE_PASSES + round(self.epochs * change.rows / len(change.events))
+        passes = _UPDATE_PASSES + round(self.epochs * change.share)
         return (change.among_old_users(random) for _ in range(passes))
 
     def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
@@ -94,6 +94,9 @@ class History(IterativeModel):
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return HistoryScorer(self._network(known), weights, known.histories.timeline)
+
+    def has_telling_vectors(self, known: Known) -> bool:
+        return True
 
     def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
         if side == "item":

@@ -64,7 +64,9 @@ class IALS(IterativeModel):
             @cache
             def figure_at(exponent: float, l2: float) -> float:
                 model = trial.but(popularity_exponent=exponent, l2=l2)
-                weights = model.train(validation.rest, None, Run(run.threads)).weights
+                weights = model.train(
+                    validation.rest, None, Run(run.threads, device=run.device)
+                ).weights
                 figure = self.validate(weights, validation, run)
                 run.say(f"IALS: l2 {l2:g}, popularity_exponent {exponent}  validation {figure:.4f}")
                 return figure
@@ -79,7 +81,13 @@ class IALS(IterativeModel):
         require_memory(sum(sizes) * self.factors * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
         l2 = self.l2
         assert l2 and self.unobserved_weight, "`settle` fills these in"
-        trainer, random = ALSTrainer(*sizes, self.factors, run.threads), self.generator("IALS")
+        if run.device is None:
+            trainer = ALSTrainer(*sizes, self.factors, run.threads)
+        else:
+            from neuralcf.engines.gpu.als import DeviceALSTrainer
+
+            trainer = DeviceALSTrainer(*sizes, self.factors, run.device)
+        random = self.generator("IALS")
         trainer.load({name: self._start(v.shape, random) for name, v in trainer.views().items()})
 
         def epoch_on(rows: Interactions) -> Epoch:
@@ -96,12 +104,11 @@ class IALS(IterativeModel):
 
     def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
         """A sweep has to see every row. One is enough for a small change."""
-        share = change.rows / len(change.events)
-        return repeat(change.events, math.ceil(max(1, self.epochs) * share))
+        return repeat(change.events, math.ceil(max(1, self.epochs) * change.share))
 
-    def grown(self, weights: Weights, known: Known) -> Weights:
+    def grown(self, weights: Weights, change: Change) -> Weights:
         """New users get a random start, or their new items could never leave zero."""
-        grown, old = super().grown(weights, known), len(weights["user_factors"])
+        grown, old = super().grown(weights, change), len(weights["user_factors"])
         grown["user_factors"][old:] = self._start(
             grown["user_factors"][old:].shape, self.generator("new ids")
         )
@@ -118,6 +125,9 @@ class IALS(IterativeModel):
         items = weights["item_factors"]
         fold_in = LeastSquaresFoldIn(items, lambda: self._unseen(known.popularity), self.l2 or 0)
         return EmbeddingScorer([weights["user_factors"]], [items]).but(fold_in=fold_in)
+
+    def has_telling_vectors(self, known: Known) -> bool:
+        return True
 
     def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
         return weights[f"{side}_factors"]

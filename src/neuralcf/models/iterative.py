@@ -46,16 +46,18 @@ class IterativeModel(Model):
         require(weights.keys() == shapes.keys(), "the list of weights")
         require_floats(weights, shapes.items())
 
-    def grown(self, weights: Weights, known: Known) -> Weights:
-        """With a row of zeros for each new user and item."""
+    def grown(self, weights: Weights, change: Change) -> Weights:
         return {
             name: np.pad(weights[name], [(0, n) for n in np.subtract(shape, weights[name].shape)])
-            for name, shape in self.shapes(known).items()
+            for name, shape in self.shapes(change.after).items()
         }
 
+    def start_update(self, change: Change, run: Run) -> Training:
+        return self.start(change.events, run)
+
     def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
-        training = self.start(change.events, run)
-        training.trainer.load(self.grown(weights, change.after))
+        training = self.start_update(change, run)
+        training.trainer.load(self.grown(weights, change))
 
         def epoch(_: object) -> float:
             lessons = self.lessons(change, self.generator(f"update {len(change.events)}"))
@@ -69,7 +71,7 @@ class IterativeModel(Model):
     def validation(self, events: Interactions, run: Run) -> Validation | None:
         if self.patience is None or not self.epochs:
             return None
-        validation = Validation.cut_from(events, self.generator("validation"))
+        validation = Validation.cut_from(events, self.generator("validation"), team=run.team)
         if validation is None:
             run.say(f"Too few users to validate on: training for all {self.epochs} epochs")
         return validation
@@ -80,7 +82,6 @@ class IterativeModel(Model):
         validation: Validation | None,
         run: Run,
         start: Callable[[], Training] | None = None,
-        rewind: bool = True,
     ) -> Loop:
         """Train up to the best epoch, without the validation rows."""
 
@@ -92,7 +93,7 @@ class IterativeModel(Model):
             loop.until_best(events, self.epochs)
         else:
             validate = partial(self.validate, validation=validation, run=run)
-            loop.until_best(validation.rest, self.epochs, self.patience, validate, rewind)
+            loop.until_best(validation.rest, self.epochs, self.patience, validate)
         return loop
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Array, Floats, Lists, Weights, popularity
+from neuralcf.data.features import Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.models import file_format
@@ -37,6 +38,8 @@ class Known:
     """The times of the timeline's last moments: of all, unless an older file did not keep them."""
     confidences: Floats | None
     """The weight of each pair in `seen`, if the rows had weights and the model uses them."""
+    features: dict[str, Features]
+    """As in `Interactions`, but without the rows of the occasions."""
 
     @classmethod
     def of(cls, events: Interactions, *, timed: bool = False, weighed: bool = False) -> "Known":
@@ -44,7 +47,12 @@ class Known:
         clock = events.clock if times else np.empty(0, np.int64)
         confidences = events.seen_weights if weighed and events.weights is not None else None
         ids = events.user_ids, events.item_ids
-        return cls(*ids, events.seen, events.item_names, events.reading, times, clock, confidences)
+        features = {
+            side: own.take(slice(0)) if side == "context" else own
+            for side, own in events.features.items()
+        }
+        names, reading = events.item_names, events.reading
+        return cls(*ids, events.seen, names, reading, times, clock, confidences, features)
 
     @cached_property
     def histories(self) -> Histories:
@@ -75,10 +83,12 @@ class Known:
             arrays |= {"dates": self.clock.view(np.int64)} if is_dated else {"clock": self.clock}
         if self.confidences is not None:
             arrays["confidences"] = self.confidences
+        for side, own in self.features.items():
+            arrays |= file_format.pack_features(side, own)
         return arrays
 
     @classmethod
-    def unpacked(cls, arrays: Weights, reading: dict[str, Any]) -> "Known":
+    def unpacked(cls, arrays: Weights, document: dict[str, Any]) -> "Known":
         users, items = (file_format.unpack_labels(f"{s}_ids", arrays) for s in ("user", "item"))
         names = file_format.unpack_labels("item_names", arrays) if "item_names" in arrays else None
         file_format.require(len(users) and len(items), "the ids")
@@ -97,4 +107,10 @@ class Known:
             file_format.require(fits and (clock[1:] > clock[:-1]).all(), "the clock")
         if (confidences := arrays.get("confidences")) is not None:
             file_format.require_floats(arrays, [("confidences", seen.codes.shape)])
-        return cls(IdMap(users), IdMap(items), seen, names, reading, times, clock, confidences)
+        rows = {"user": len(users), "item": len(items), "context": 0}
+        features = {
+            side: file_format.require_features(side, arrays, specs, rows[side])
+            for side, specs in dict(document.get("features", {})).items()
+        }
+        facts = names, document["reading"], times, clock, confidences, features
+        return cls(IdMap(users), IdMap(items), seen, *facts)

@@ -1,10 +1,8 @@
-"""What MF, GMF, MLP and NeuMF have in common: embeddings of ids, trained on sampled negatives."""
+"""What MF, GMF, MLP and NeuMF have in common: embeddings of ids, and fused engines for them."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,114 +11,98 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.fold_in import FoldIn
 from neuralcf.engines.cpu.scoring import network_scorer
 from neuralcf.engines.cpu.trainer import NetworkTrainer, lanes_for
-from neuralcf.engines.network import Network, Recipe
+from neuralcf.engines.fields import Field
+from neuralcf.engines.gpu.sizes import fits
+from neuralcf.engines.network import Network
 from neuralcf.engines.scorer import Scorer
-from neuralcf.errors import SettingError
+from neuralcf.engines.trainer import Trainer
+from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.change import Change
-from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
-from neuralcf.training.loop import Epoch, Training
+from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
+from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
-from neuralcf.training.validation import Validation
-
-# A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
-_BYTES_A_WEIGHT = 24
-_RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.1}
-_FEW_STEPS, _MOST_BOOST = 400, 20
-_WARM_UP_STEPS = 2000
-_UPDATE_PASSES, _OLD_FOR_NEW = 12, 4
 
 
-class NetworkModel(IterativeModel):
-    uses_weights = True
-
-    negatives: int = 4
-    unseen_negatives: bool = True
-    batch_size: int = 256
-    loss: str = "log"
-    output: str = "logistic"
-    optimizer: str | None = None
-    learning_rate: float | None = None
-    l2: float = 0.0
-    item_l2: float | None = None
-    spread: float = 0.01
-    averaging: float = 0.6
-    dense_updates: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.output == "identity" and self.loss != "squared":
-            raise SettingError('output "identity" is no probability: use it with loss "squared"')
-
+class NetworkModel(SampledModel):
     @property
     @abstractmethod
     def network(self) -> Network: ...
 
-    @property
-    def recipe(self) -> Recipe:
-        assert self.optimizer and self.learning_rate, "`settle` fills these in"
-        item_l2 = self.l2 if self.item_l2 is None else self.item_l2
-        return Recipe(
-            loss=self.loss,
-            output=self.output,
-            negatives=self.negatives,
-            unseen_negatives=self.unseen_negatives,
-            batch_size=self.batch_size,
-            optimizer=self.optimizer,
-            learning_rate=self.learning_rate,
-            user_l2=(self.l2, self.l2),
-            item_l2=(item_l2, item_l2),
-            dense_updates=self.dense_updates,
-        )
-
-    def settle(
-        self, events: Interactions, validation: Validation | None, run: Run
-    ) -> dict[str, Any]:
-        """A small log has few steps in an epoch, so each is made larger."""
-        optimizer = self.optimizer or "adam"
-        boost = min(max(1, math.sqrt(_FEW_STEPS / self._steps(events))), _MOST_BOOST)
-        rate = self._sgd_rate() if optimizer == "sgd" else _RATES[optimizer] * boost
-        return {"optimizer": optimizer, "learning_rate": self.learning_rate or float(f"{rate:.2g}")}
-
-    def _sgd_rate(self) -> float:
-        """The loss is a batch's mean, so this is 0.002 for each row."""
-        return min(0.002 * self.batch_size, 1)
-
-    def _steps(self, events: Interactions) -> float:
-        return len(events.seen.codes) * (1 + self.negatives) / self.batch_size
+    def fits_engine(self, events: Interactions, run: Run) -> bool:
+        if events.features or run.team.size > 1:
+            return False
+        recipe = self.but(optimizer="adam", learning_rate=1, batch_size=1).recipe
+        return run.device is None or fits(self.network, recipe)
 
     def start(self, events: Interactions, run: Run) -> Training:
-        sizes = events.n_users, events.n_items
-        count = sum(map(math.prod, self.network.shapes(*sizes).values()))
-        require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors or narrower layers")
+        sizes, shapes = (events.n_users, events.n_items), self.shapes(self.known_of(events))
+        count = sum(map(math.prod, shapes.values()))
+        require_memory(count * BYTES_A_WEIGHT, repr(self), "use fewer factors or narrower layers")
         random, recipe = self.generator(type(self).__name__), self.recipe
-        lanes = lanes_for(run.threads, self.batch_size, len(events.seen.codes), events.n_items)
-        trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
-        trainer.load(self.network.initial_weights(*sizes, self.spread, random))
+        trainer: Trainer
+        if not self.fits_engine(events, run):
+            import_extra("torch", "torch")
+            from neuralcf.engines.torch.folded import Folded
 
-        def epoch_on(rows: Interactions) -> Epoch:
-            return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
+            with self.seeded():
+                fields = fields_of(events.features)
+                model = Folded(self.network, sizes, fields, recipe.dropout, self.id_dropout)
+            trainer = self.autograd(model, run)
+        elif run.device:
+            from neuralcf.engines.gpu.trainer import FusedTrainer
 
-        # At first a network learns only popularity, and its validation figure stands still.
-        warm_up = round(_WARM_UP_STEPS / self._steps(events))
-        return Training(trainer, epoch_on, random, warm_up, self.averaging)
-
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
-        """By Adam: other rules' steps suit a long run, or a history of gradients that is gone."""
-        model = self if self.optimizer == "adam" else self.but(optimizer=None, learning_rate=None)
-        model = model.but(**model.settle(change.events, None, run))
-        return IterativeModel.relearn(model, weights, change, run)
-
-    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
-        return (change.among_old_pairs(_OLD_FOR_NEW, random) for _ in range(_UPDATE_PASSES))
+            trainer = FusedTrainer(self.network, recipe, *sizes, run.device)
+        else:
+            lanes = lanes_for(run.threads, recipe.batch_size, len(events.seen.codes), sizes[1])
+            trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
+        weights = self.network.initial_weights(*sizes, self.spread, random)
+        tables = shapes.keys() - weights.keys()
+        trainer.load(weights | {name: np.zeros(shapes[name], np.float32) for name in tables})
+        return self.training(trainer, events, run, random)
 
     def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        return self.network.shapes(known.n_users, known.n_items)
+        shapes = self.network.shapes(known.n_users, known.n_items)
+        for side, fields in fields_of(known.features).items():
+            width = sum(self.network.widths("item" if side == "item" else "user").values())
+            shapes |= {f"features.{side}.{n}": (one.size, width) for n, one in enumerate(fields)}
+        return shapes
+
+    def grown(self, weights: Weights, change: Change) -> Weights:
+        """An embedding is the id's own plus its features', so new features shift it."""
+        weights = super().grown(weights, change)
+        for side in change.after.features.keys() - {"context"}:
+            old, new = (
+                _embedded(weights, side, known.features[side].fields)
+                for known in (change.before, change.after)
+            )
+            new[: len(old)] -= old
+            weights |= self.network.split(side, self.network.joined(side, weights) + new)
+        return weights
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        return network_scorer(self.network, weights).but(fold_in=FoldIn(known.seen))
+        def shift_for(context: Sequence[Field]) -> Floats:
+            """A user's row in the scorer is an affine function of the user's weights."""
+            rows = _embedded(weights, "context", context) * np.array([[0], [1]], np.float32)
+            first_item = {name: weights[name][:1] for name in self.network.widths("item")}
+            probe = network_scorer(
+                self.network, weights | self.network.split("user", rows) | first_item
+            )
+            return np.asarray(probe.users[1] - probe.users[0])
+
+        scorer = network_scorer(self.network, weights).but(fold_in=FoldIn(known.seen))
+        return scorer.but(shift_for=shift_for) if "context" in known.features else scorer
+
+    def has_telling_vectors(self, known: Known) -> bool:
+        """A tower's embeddings do not, but items without users have nothing else."""
+        return self.network.plain_sum or "item" in known.features
 
     def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
         tables = (weights.get(f"{side}_{kind}") for kind in ("factors", "embeddings"))
         return np.hstack([table for table in tables if table is not None])
+
+
+def _embedded(weights: Weights, side: str, fields: Sequence[Field]) -> Floats:
+    tables = (weights[f"features.{side}.{number}"] for number in range(len(fields)))
+    return np.asarray(sum(map(Field.embedded, fields, tables)))

@@ -52,10 +52,9 @@ class NeuMF(TowerModel):
         if not self.pretrain:
             return super().learn(events, run)
         validation = self.validation(events, run)
-        # The parts' errors cancel, so they fuse best when each is a little past its own best epoch.
         loops = [
             part.but(**part.settle(events, validation, run)).train(
-                events, validation, run.unwatched(), rewind=False
+                events, validation, run.unwatched()
             )
             for part in self._parts()
         ]
@@ -77,6 +76,8 @@ class NeuMF(TowerModel):
                 f"this NeuMF starts from a GMF with factors={self.factors} and an MLP with "
                 f"layers={self.layers} and {self.activation}, not {' and '.join(map(repr, parts))}"
             )
+        if events.features or any(part.known_.features for part in parts):
+            raise SettingError("start_from takes no features: use pretrain=True")
         weights, validation = (
             [self._renumbered(p, events) for p in parts],
             self.validation(events, run),
@@ -130,4 +131,7 @@ def fuse(gmf: Weights, mlp: Weights, alpha: float) -> Weights:
     """NeuMF's weights that score `alpha * GMF + (1 - alpha) * MLP`."""
     output = np.concatenate([alpha * gmf["output_weight"], (1 - alpha) * mlp["output_weight"]])
     bias = alpha * gmf["output_bias"] + (1 - alpha) * mlp["output_bias"]
-    return gmf | mlp | {"output_weight": output, "output_bias": bias}
+    tables = {
+        name: np.hstack([gmf[name], mlp[name]]) for name in gmf if name.startswith("features.")
+    }
+    return gmf | mlp | tables | {"output_weight": output, "output_bias": bias}

@@ -7,26 +7,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats
-from neuralcf.checks import one_of, optional, whole, yes_or_no
+from neuralcf.checks import one_of, whole, yes_or_no
 from neuralcf.data.ids import as_id_array
-from neuralcf.engines.cpu.threads import usable_cores
 from neuralcf.engines.cpu.top_k import Top
-from neuralcf.errors import NeuralCFWarning
+from neuralcf.engines.gpu.devices import device_named
+from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.models import answers
 from neuralcf.models.answers import Ask, Audience
 from neuralcf.models.fitted import Fitted
 from neuralcf.models.frames import frame_of
 from neuralcf.models.reasons import reasons
+from neuralcf.training.run import thread_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ADVICE = ': check the id, or ask for popular items (on_unknown="popular", --on-unknown popular)'
-_check_threads, _check_k, _check_explain = optional(whole(1, 1024)), whole(1), whole(0, 100)
-
-
-def thread_count(threads: int | None) -> int:
-    return _check_threads("threads", threads) or usable_cores()
+_check_k, _check_explain = whole(1), whole(0, 100)
 
 
 class Recommender(Fitted):
@@ -39,7 +37,9 @@ class Recommender(Fitted):
         allow: Any = None,
         deny: Any = None,
         explain: int = 0,
+        context: Mapping[str, Any] | None = None,
         on_unknown: str = "error",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> "pd.DataFrame":
         """The best `k` items for one user, several or (by default) all.
@@ -47,6 +47,7 @@ class Recommender(Fitted):
         The columns are user_id, item_id, score and rank, then item_name if the items have names.
         A list has only items of `allow`, if that is given, and none of `deny`.
         `explain` adds the column `because`: that many items of the history which counted most.
+        `context` gives values of the context columns, if the model was trained with any.
         `on_unknown="popular"` gives a user who was not in training the most popular items.
         """
         known, ask = self.known_, self._ask(k, exclude_seen, allow, deny, threads)
@@ -58,7 +59,8 @@ class Recommender(Fitted):
         labels = self.user_ids_[codes]
         if on_unknown != "error" and (codes < 0).any():
             labels = np.where(codes >= 0, labels.astype(object), users.astype(object))
-        top, why = self.answer(Audience(self.scorer_, known.histories, codes), ask, explain)
+        audience = Audience(self.scorer_in(context), known.histories, codes)
+        top, why = self.answer(audience, ask._replace(device=device_named(device)), explain)
         return frame_of(top, known, {"user_id": labels}, reasons=why)
 
     def recommend_for(
@@ -70,6 +72,7 @@ class Recommender(Fitted):
         allow: Any = None,
         deny: Any = None,
         explain: int = 0,
+        context: Mapping[str, Any] | None = None,
         threads: int | None = None,
     ) -> "pd.DataFrame":
         """The best `k` items for someone new, from the items that they have had, oldest first.
@@ -83,7 +86,7 @@ class Recommender(Fitted):
             isinstance(history, Mapping),
         )
         histories = list(history.values()) if several else [history]
-        audience, unknowns = answers.guests(self.scorer_, self.known_, histories)
+        audience, unknowns = answers.guests(self.scorer_in(context), self.known_, histories)
         if unknown := list(dict.fromkeys(item for items in unknowns for item in items)):
             message = f"left out of the history, as unknown to the model: {answers.named(unknown)}"
             warnings.warn(message, NeuralCFWarning, stacklevel=2)
@@ -112,9 +115,18 @@ class Recommender(Fitted):
         top = answers.nearest_items(self.similarity_, codes, ask)
         return frame_of(top, known, {"similar_to": self.item_ids_[codes]})
 
-    def predict(self, users: Any, items: Any, *, threads: int | None = None) -> Floats:
+    def predict(
+        self,
+        users: Any,
+        items: Any,
+        *,
+        context: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Floats:
         """A ranking score for each pair, or NaN for an unknown id. One id pairs with many."""
-        return answers.predictions(self.scorer_, self.known_, users, items, thread_count(threads))
+        return answers.predictions(
+            self.scorer_in(context), self.known_, users, items, thread_count(threads)
+        )
 
     def seen(self, user: Any) -> Array:
         """The items that a user had in training."""
@@ -129,6 +141,19 @@ class Recommender(Fitted):
         vectors = self._as_fitted().vectors(self.weights_, self.known_, side)
         ids = pd.Index(self.user_ids_ if side == "user" else self.item_ids_, name=f"{side}_id")
         return pd.DataFrame(vectors, ids, [f"x{n}" for n in range(vectors.shape[1])], copy=True)
+
+    def scorer_in(self, context: Mapping[str, Any] | None) -> Scorer:
+        if context is None:
+            return self.scorer_
+        from neuralcf.data.reading.feature_tables import read_occasion
+
+        features, occasion = self.known_.features.get("context"), read_occasion(context)
+        if unknown := [name for name in occasion if not features or name not in features.names]:
+            offer = f"only {', '.join(features.names)}" if features else "none"
+            raise SettingError(
+                f"the model has no context {unknown[0]!r}: it was trained with {offer}"
+            )
+        return self.scorer_.in_context(features.encode(occasion, 1)) if features else self.scorer_
 
     def answer(
         self, audience: Audience, ask: Ask, explain: int

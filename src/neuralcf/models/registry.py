@@ -1,13 +1,18 @@
 """The models by name, and opening a saved one."""
 
+from typing import Any
+
 from neuralcf import archive
 from neuralcf.checks import one_of
-from neuralcf.errors import ModelFileError
+from neuralcf.errors import ModelFileError, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models.base import Model
+from neuralcf.models.custom import Custom
 from neuralcf.models.ease import EASE
+from neuralcf.models.field_models import AFM, FM, NFM, DeepFM
 from neuralcf.models.fusion import Fusion
 from neuralcf.models.gmf import GMF
+from neuralcf.models.graph_models import NGCF, LightGCN
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
@@ -19,7 +24,10 @@ from neuralcf.models.popularity import Popularity
 
 MODELS: dict[str, type[Model]] = {
     model.__name__.lower(): model
-    for model in (Fusion, History, NeuMF, GMF, MLP, MF, IALS, EASE, ItemKNN, Popularity)
+    for model in (
+        *(Fusion, History, NeuMF, GMF, MLP, MF, IALS, EASE, ItemKNN, Popularity),
+        *(FM, DeepFM, NFM, AFM, NGCF, LightGCN),
+    )
 }
 
 
@@ -27,14 +35,26 @@ def model_named(name: str) -> type[Model]:
     return MODELS[one_of(list(MODELS))("model", name)]
 
 
-def load(path: FilePath) -> Model:
-    """Open a file that `save` wrote. It needs nothing else, and runs no code."""
+def load(path: FilePath, *, interaction: Any = None) -> Model:
+    """Open a file that `save` wrote. It runs no code, so a `Custom` needs its `interaction`."""
     document, arrays = archive.read(path)
+    is_custom = document.get("model") == Custom.__name__
+    if is_custom and interaction is None:
+        raise ModelFileError(
+            f"{path} has an interaction function of its own, and no file holds code: "
+            "open it in Python, with load(path, interaction=TheClass)"
+        )
+    if interaction is not None and not is_custom:
+        raise SettingError(f"{path} is no Custom model: leave interaction out")
+    own = {"interaction": Custom(interaction=interaction).interaction} if is_custom else {}
     try:
-        model = model_named(document["model"])(**document["settings"])
-        known = Known.unpacked(arrays, document["reading"])
+        model = (Custom if is_custom else model_named(document["model"]))(
+            **document["settings"] | own
+        )
+        known = Known.unpacked(arrays, document)
         weights = archive.under("weights", arrays)
         model.settled(document["chosen"]).check_weights(weights, known)
         return model.adopt(known, Learned(weights, document["history"], document["chosen"]))
     except (LookupError, TypeError, ValueError) as error:
-        raise ModelFileError(f"{path} is damaged, or from a newer release: {error}") from error
+        cause = "saved with another interaction" if is_custom else "from a newer release"
+        raise ModelFileError(f"{path} is damaged, or {cause}: {error}") from error

@@ -37,12 +37,20 @@ def _parts(name: str, value: Any) -> Any:
     return value
 
 
-PARTS = ("ease", "itemknn", "nearby", "ials", "mf", "history", "neumf")
+def _makes_module(name: str, value: Any) -> Any:
+    if not callable(value) or (hasattr(value, "forward") and not isinstance(value, type)):
+        refuse(name, value, "a class of torch.nn.Module (not an instance) that takes factors")
+    return value
+
+
+PARTS = ("ease", "itemknn", "nearby", "ials", "mf", "history", "neumf", "features")
 _under_one = real("from 0 to under 1", lambda value: 0 <= value < 1)
 
 SETTINGS = {
     "factors": Setting(whole(1), "The width of the embeddings that are multiplied."),
-    "layers": Setting(several(whole(1)), "The tower's input width, then each hidden layer's."),
+    "layers": Setting(
+        several(whole(1)), "Hidden layers' widths; for NeuMF and MLP, the input's first."
+    ),
     "activation": _choice(ACTIVATIONS, "The hidden layers' function"),
     "shared": Setting(yes_or_no, "One pair of embeddings for both of NeuMF's branches."),
     "biases": Setting(yes_or_no, "A bias for each user and each item."),
@@ -79,6 +87,10 @@ SETTINGS = {
     "shortlist": Setting(
         whole(10), "Fusion scores this many candidates a user, if there are 20 times as many items."
     ),
+    "id_dropout": Setting(_under_one, "With features: the share of ids that training hides."),
+    "depth": Setting(whole(1, 16), "How many times embeddings pass along the graph's edges."),
+    "attention": Setting(whole(1), "The width of AFM's attention network."),
+    "interaction": Setting(_makes_module, "A class of torch.nn.Module; only from Python."),
     "epochs": Setting(whole(0), "The most epochs to train for."),
     "patience": Setting(whole(1), "Epochs without a gain before stopping; none for no validation."),
     "random_state": Setting(whole(0), "The seed of everything random."),

@@ -164,5 +164,6 @@ class Experiments:
     @cached_property
     def _data_digest(self) -> str:
         train, exam = self.dataset.train, self.dataset.exam
-        arrays = *train.seen, train.moments, *exam.targets, *(exam.candidates or ())
-        return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
+        arrays = *exam.targets, *(exam.candidates or ())
+        tests = b"".join(np.asarray(array).tobytes() for array in arrays)
+        return train.digest() + hashlib.sha256(tests).hexdigest()

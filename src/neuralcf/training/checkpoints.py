@@ -6,7 +6,7 @@ file with its latest state. Whatever has no file is simply worked out again.
 
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 from neuralcf import __version__, archive
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
+from neuralcf.engines.team import Team
 from neuralcf.errors import SettingError
 from neuralcf.files import FilePath, make_folder
 
@@ -24,18 +25,23 @@ _ENDING = ".ncf-checkpoint"
 
 
 class Checkpoints:
-    def __init__(self, folder: FilePath, resume: bool, events: Interactions, *job: object) -> None:
+    def __init__(
+        self, folder: FilePath, resume: bool, events: Interactions, team: Team, *job: object
+    ) -> None:
         """`job` is everything but the rows that the result depends on."""
         self.folder, self.resume = Path(folder), resume
-        self.owns_folder = resume
-        self.job = hashlib.sha256(repr((__version__, events.digest(), job)).encode()).hexdigest()
+        self.owns_folder, self.team = resume, team
+        rows = team.everyone(events.digest())
+        self.job = hashlib.sha256(repr((__version__, rows, job)).encode()).hexdigest()
         self.paths: Iterator[Path] = (self.folder / f"{number}{_ENDING}" for number in count())
         self.due = time.monotonic() + _LEAST_SECONDS
 
     def read(self, path: Path) -> tuple[dict[str, Any], Weights] | None:
-        if not (self.resume and path.exists()):
+        """In a team only the first member touches the folder, which the others may not see."""
+        is_ours = self.resume and not self.team.rank and path.exists()
+        if not (saved := self.team.everyone(archive.read(path) if is_ours else None)[0]):
             return None
-        document, arrays = archive.read(path)
+        document, arrays = saved
         if document.get("job") != self.job:
             raise SettingError(
                 f"the checkpoint in {self.folder} is of other rows, settings or threads, or of "
@@ -43,13 +49,15 @@ class Checkpoints:
             )
         return document, arrays
 
-    def write_if_due(self, path: Path, document: dict[str, Any], arrays: Weights) -> None:
-        if (started := time.monotonic()) >= self.due:
+    def write_if_due(
+        self, path: Path, document: dict[str, Any], arrays: Callable[[], Weights]
+    ) -> None:
+        if (started := time.monotonic()) >= self.due and not self.team.rank:
             if not self.owns_folder:  # Not before there is something to put in their place.
                 remove_checkpoints(self.folder)
                 self.owns_folder = True
             make_folder(self.folder)
-            archive.write(path, document | {"job": self.job}, arrays)
+            archive.write(path, document | {"job": self.job}, arrays())
             took = time.monotonic() - started
             self.due = started + max(_LEAST_SECONDS, _WORK_FOR_EACH_SAVE * took)
 

@@ -59,11 +59,10 @@ class Loop:
         epochs: int,
         patience: int | None = None,
         validate: Callable[[Weights], float] | None = None,
-        rewind: bool = True,
     ) -> None:
         """Stop after `patience` epochs without a new best figure, and go back to the best one.
 
-        Without `validate` or `rewind`, the latest epoch counts as the best.
+        Without `validate`, the latest epoch is the best.
         """
         epoch, checkpoint = self.training.epoch_on(rows), self._resume()
         while self.epochs_done < min(
@@ -85,8 +84,6 @@ class Loop:
             )
             if self.run.watch:
                 self.run.watch(self.history[-1], self.weights)
-        if not rewind:
-            self.best_weights, self.best_epoch = self.weights, self.epochs_done
         self.weights, self.epochs_done = self.best_weights, self.best_epoch
         self.training.trainer.load(self.weights)
 
@@ -121,9 +118,11 @@ class Loop:
         if path and self.run.checkpoints:
             random = self.training.random.bit_generator.state
             document = {"loop": [self.history, self.best_epoch, self.epochs_done], "random": random}
-            arrays = {str(n): array for n, array in enumerate(self.training.trainer.state())}
-            arrays |= prefixed("now", self.weights) | prefixed("best", self.best_weights)
-            self.run.checkpoints.write_if_due(path, document, arrays)
+            self.run.checkpoints.write_if_due(path, document, self._arrays)
+
+    def _arrays(self) -> Weights:
+        arrays = {str(n): array for n, array in enumerate(self.training.trainer.state())}
+        return arrays | prefixed("now", self.weights) | prefixed("best", self.best_weights)
 
     def _resume(self) -> Path | None:
         """Take up the next checkpoint, if it is there. Returns where to save."""

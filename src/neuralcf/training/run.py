@@ -1,5 +1,6 @@
 """How a fit runs, as opposed to what it learns."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,12 +10,17 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from neuralcf.arrays import Weights
+from neuralcf.checks import optional, whole, yes_or_no
+from neuralcf.engines.cpu.threads import usable_cores
+from neuralcf.engines.gpu.devices import describe, device_named, memory_checked
+from neuralcf.engines.team import ALONE, Team, team_of
 
 if TYPE_CHECKING:
     from neuralcf.training.checkpoints import Checkpoints
 
 Record: TypeAlias = dict[str, Any]
 """One epoch: its `stage`, `epoch`, training `loss` and `validation` NDCG (or None)."""
+_check_threads = optional(whole(1, 1024))
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class Run:
     """Takes the best model so far and what it has learned, in case the fit is interrupted."""
     checkpoints: "Checkpoints | None" = None
     speaks: bool = True
+    device: Any = None
+    """A GPU, as PyTorch names it; None for the CPU."""
+    team: Team = ALONE
 
     def unwatched(self) -> "Run":
         return replace(self, watch=None)
@@ -57,3 +66,26 @@ def console_for(progress: bool | None) -> Console | None:
     console = Console(stderr=True)
     watched = console.is_terminal or console.is_jupyter
     return console if (watched if progress is None else progress) else None
+
+
+def thread_count(threads: int | None) -> int:
+    return _check_threads("threads", threads) or usable_cores()
+
+
+@contextmanager
+def running(
+    device: str = "cpu",
+    threads: int | None = None,
+    progress: bool | None = None,
+    distributed: bool = False,
+) -> Iterator[Run]:
+    """A run as the caller's keywords describe it. In a team, only the first member speaks."""
+    console, gpu = console_for(optional(yes_or_no)("progress", progress)), device_named(device)
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if distributed else 1
+    threads = _check_threads("threads", threads) or max(1, usable_cores() // neighbours)
+    with team_of(distributed, gpu) as team, memory_checked(gpu):
+        run = Run(threads, None if team.rank else console, device=gpu, team=team)
+        if gpu or distributed:
+            each = f" in each of {team.size} processes" * distributed
+            run.say(f"Training on {describe(gpu) if gpu else 'the CPU'}{each}")
+        yield run

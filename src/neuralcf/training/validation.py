@@ -6,8 +6,11 @@ from neuralcf.arrays import Array, Lists, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_pairs
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.scorer import Scorer
+from neuralcf.engines.team import ALONE, Team
+from neuralcf.training.run import Run
 
 _FEWEST_USERS = 5
 _MOST_USERS = 10_000
@@ -23,9 +26,11 @@ class Validation:
     The figure is NDCG with no cut-off, which is steadier than NDCG@10.
     """
 
-    def __init__(self, events: Interactions, held: Array, random: np.random.Generator) -> None:
+    def __init__(
+        self, events: Interactions, held: Array, random: np.random.Generator, team: Team = ALONE
+    ) -> None:
         self.rest = events.masked(~held)
-        self.is_large = bool(held.mean() > _LARGE_SHARE)
+        self.is_large = team.total(int(held.sum())) > _LARGE_SHARE * team.total(len(held))
         """So much is held out that a few closing epochs would not make up for it."""
         rows = random.permutation(np.flatnonzero(held))
         rows = rows[~self.rest.seen.has(events.users[rows], events.items[rows], events.n_items)]
@@ -41,14 +46,27 @@ class Validation:
 
     @classmethod
     def cut_from(
-        cls, events: Interactions, random: np.random.Generator, held: Array | None = None
+        cls,
+        events: Interactions,
+        random: np.random.Generator,
+        held: Array | None = None,
+        team: Team = ALONE,
     ) -> "Validation | None":
         """Hold out each user's newest item, or the marked rows. None if too few users have one."""
         held = some_users(events, newest_pairs(events, random), random) if held is None else held
-        validation = cls(events, held, random)
-        return validation if len(validation.users) >= _FEWEST_USERS else None
+        validation = cls(events, held, random, team)
+        return validation if min(team.everyone(len(validation.users))) >= _FEWEST_USERS else None
 
-    def ndcg(self, scorer: Scorer, threads: int) -> float:
+    def ndcg(self, scorer: Scorer, run: Run) -> float:
+        if run.device and isinstance(scorer, EmbeddingScorer):
+            from neuralcf.engines.gpu.ranking import DeviceRanker
+
+            ranks = DeviceRanker(scorer, run.device).ranks(self.users, self.items, self.seen)
+        else:
+            ranks = self._ranks(scorer, run.threads)
+        return run.team.total(float(np.sum(1 / np.log2(ranks + 1)))) / run.team.total(len(ranks))
+
+    def _ranks(self, scorer: Scorer, threads: int) -> Array:
         def among_all(which: Array) -> Array:
             scores, seen = scorer.all(self.users[which])[:, : scorer.n_items], self.seen.take(which)
             own = scores[np.arange(len(which)), self.items[which]]
@@ -64,8 +82,7 @@ class Validation:
         exact = scorer.is_linear and len(self.users) * scorer.n_items <= _MOST_PAIRS
         each = _SCORES_A_JOB // (scorer.n_items if exact else _RIVALS)
         jobs = (np.arange(span.start, span.stop) for span in spans(len(self.users), each))
-        ranks = np.concatenate(in_parallel(among_all if exact else among_sample, jobs, threads))
-        return float(np.mean(1 / np.log2(ranks + 1)))
+        return np.concatenate(in_parallel(among_all if exact else among_sample, jobs, threads))
 
 
 def some_users(events: Interactions, held: Array, random: np.random.Generator) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Array
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.reading.rows import CONTEXT
 
 _PLACEHOLDERS = ["NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
 
@@ -32,14 +33,15 @@ def describe(events: Interactions, short: bool = False) -> list[str]:
     """Plain lines: all that `inspect` shows, or only what someone who trains must know."""
     reading = events.reading
     columns = reading.get("columns", {})
+    roles = [("context" if role.startswith(CONTEXT) else role, n) for role, n in columns.items()]
     lines = {
         "Read": f"{len(events):,} rows, {events.n_users:,} users, {events.n_items:,} items",
-        "Columns": ", ".join(f"{role} = {name}" for role, name in columns.items())
+        "Columns": ", ".join(f"{role} = {name}" for role, name in roles)
         + (", no times" if columns and events.times is None else ""),
         "Options": ", ".join(
             f"{name} = {'; '.join(value) if isinstance(value, list) else value}"
             for name, value in reading.get("options", {}).items()
-            if name not in columns
+            if name not in dict(roles)
         ),
         "Left out": "; ".join(f"{n:,} {why}" for why, n in reading.get("left_out", {}).items()),
         "Note": _placeholders(events),

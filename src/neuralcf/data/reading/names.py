@@ -7,7 +7,7 @@ from neuralcf.data.ids import IdMap
 from neuralcf.data.reading.options import Options, option
 from neuralcf.data.reading.roles import locate, only
 from neuralcf.data.reading.sources import open_table
-from neuralcf.data.reading.table import Column
+from neuralcf.data.reading.table import Column, Table
 from neuralcf.data.reading.values import as_ids
 from neuralcf.data.reading.vocabulary import candidates, plain
 from neuralcf.errors import DataError
@@ -27,20 +27,25 @@ def commonest_names(items: Codes, names: Column, n_items: int) -> Array:
     return result
 
 
+def id_column(table: Table, role: str, heading: str = "", taken: int | None = None) -> int:
+    """In a table about users or items: the column named as in the log, as usual, "id", or first."""
+    keys = [plain(name) for name in table.names]
+    same = [n for n, key in enumerate(keys) if table.has_header and key and key == plain(heading)]
+    bare = [n for n, key in enumerate(keys) if key == "id"]
+    found = (*same, *candidates(role, table.names, surest=True), *bare, 0, 1)
+    return next(n for n in found if n != taken)
+
+
 def names_from_table(item_ids: IdMap, item_column: str, options: Options) -> Array:
     """The names in `options.names`, a table with a column of item ids."""
     with open_table(options.names, Options(item="id", name=options.name or "name")) as table:
-        keys = [plain(name) for name in table.names]
         if options.name is not None:
             name = locate(table, options.name, "name")
-        elif len(keys) == 2 or not table.has_header:
+        elif len(table.names) == 2 or not table.has_header:
             name = only(table, "name", candidates("name", table.names) or [1])
         else:
             name = only(table, "name", candidates("name", table.names))
-        same = [n for n, key in enumerate(keys) if table.has_header and key == plain(item_column)]
-        bare = [n for n, key in enumerate(keys) if key == "id"]
-        found = (*same, *candidates("item", table.names, surest=True), *bare, 0, 1)
-        ids, names = table.load([next(n for n in found if n != name), name])
+        ids, names = table.load([id_column(table, "item", item_column, name), name])
     has_id = ~ids.blank()
     if has_id.any():
         listed, codes = as_ids(ids.take(has_id), "the names' ids")

@@ -24,7 +24,7 @@ COLUMN_OPTIONS = ("user", "item", "time", "rating", "weight", "name")
 
 def option(name: str) -> str:
     """An option as both Python and the command spell it."""
-    flag = f"{name}-column" if name in COLUMN_OPTIONS else name.replace("_", "-")
+    flag = f"{name}-column" if name in (*COLUMN_OPTIONS, "context") else name.replace("_", "-")
     return f"{name}= (--{flag})"
 
 
@@ -37,6 +37,7 @@ class Options:
     weight: ColumnName | Literal[False] | None = None
     name: ColumnName | None = None
     names: Any = None
+    context: ColumnName | Sequence[ColumnName] | None = None
     min_rating: float | None = None
     where: str | Sequence[str] | None = None
     weight_of: Mapping[str, float] | None = None
@@ -62,6 +63,7 @@ class Options:
         self._require("encoding", _is_encoding(self.encoding), "an encoding, such as cp1251")
         self._require("separator", _is_separator(self.separator), "1 to 4 bytes, without quotes")
         self._require("where", isinstance(self.where, str | list | tuple), "like 'quantity>0'")
+        self._require("context", isinstance(self.context, str | int | list | tuple), "columns")
         weights = self.weight_of.values() if isinstance(self.weight_of, Mapping) else [None]
         positive = all(_is_finite(weight) and weight > 0 for weight in weights)  # type: ignore[operator]
         self._require("weight_of", positive, "a weight above 0 for each kind of event")
@@ -71,6 +73,10 @@ class Options:
     @property
     def conditions(self) -> list[str]:
         return [self.where] if isinstance(self.where, str) else list(map(str, self.where or ()))
+
+    @property
+    def context_columns(self) -> list[ColumnName]:
+        return [self.context] if isinstance(self.context, str | int) else list(self.context or ())
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON values."""

@@ -10,10 +10,11 @@ from neuralcf.arrays import Array, Floats
 from neuralcf.data.datasets import fetch, is_dataset
 from neuralcf.data.ids import spell
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.reading.feature_tables import number_occasions
 from neuralcf.data.reading.filters import with_minimum_counts
 from neuralcf.data.reading.names import commonest_names, names_from_table
 from neuralcf.data.reading.options import ROW_ORDER, Clock, ColumnName, Options, option
-from neuralcf.data.reading.rows import Rows, gather
+from neuralcf.data.reading.rows import CONTEXT, Rows, gather
 from neuralcf.data.reading.values import as_ids, as_times
 from neuralcf.data.times import parse_dates
 from neuralcf.engines.cpu.threads import in_parallel, usable_cores
@@ -35,6 +36,7 @@ def read(
     min_item_users: int = 1,
     names: Any = None,
     name: ColumnName | None = None,
+    context: ColumnName | Sequence[ColumnName] | None = None,
     date_order: str | None = None,
     header: bool | None = None,
     separator: str | None = None,
@@ -59,6 +61,7 @@ def read(
         min_item_users: Keep only items with this many distinct users.
         names: A second file or table, of item ids and names.
         name: The column of item names: in `names` if that is given, else in the source.
+        context: Columns that describe each event, such as the device, for models to use.
         date_order: "dmy", "mdy" or "ymd", for dates such as 03/01/24.
         header: Whether a text file's first row names the columns.
         separator: What separates a text file's cells.
@@ -101,7 +104,11 @@ def _interactions(rows: Rows, options: Options) -> Interactions:
         names = names_from_table(item_ids, rows.headings["item"], options)
     elif "name" in rows.columns:
         names = commonest_names(items, rows.columns["name"], len(item_ids))
-    return Interactions(users, items, user_ids, item_ids, times, weights, names).sorted()
+    events = Interactions(users, items, user_ids, item_ids, times, weights, names)
+    if roles := [role for role in rows.columns if role.startswith(CONTEXT)]:
+        occasions, context = number_occasions({rows.headings[r]: rows.columns[r] for r in roles})
+        events = replace(events, occasions=occasions, context=context)
+    return events.sorted()
 
 
 def _times(rows: Rows, options: Options) -> Array | None:

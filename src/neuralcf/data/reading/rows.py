@@ -17,6 +17,9 @@ from neuralcf.data.reading.table import Column, Table
 from neuralcf.data.reading.values import as_numbers
 from neuralcf.errors import DataError
 
+CONTEXT = "context "
+"""How the role of a context column starts."""
+
 
 @dataclass
 class Rows:
@@ -65,6 +68,8 @@ def _load(source: Any, options: Options) -> Rows:
         if not any(table.sample):
             raise DataError(f"{table.label} has no rows")
         roles = assign_roles(table, options)
+        for name in options.context_columns:
+            roles[f"{CONTEXT}{name}"] = locate(table, name, "context")
         headings = {role: table.names[n] for role, n in roles.items()}
         for condition in parse_conditions(options.conditions):
             roles[str(condition)] = locate(table, condition.column, "where")

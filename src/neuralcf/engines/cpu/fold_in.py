@@ -16,7 +16,8 @@ from neuralcf.engines.scorer import VectorScorer
 from neuralcf.timeline import Histories
 
 _MOST_USERS, _MOST_DIRECTIONS, _MOST_ITEMS = 5000, 96, 1000
-_RIVALS, _NEGATIVES = 768, 4
+_RIVALS = 768
+_NEGATIVES = 64  # For each item. With training's 4, the top of the list is much less sharp.
 _STEPS, _PROBE, _SETTLED = 6, 0.5, 0.01
 _STEP_SIZES = np.array([0, 0.125, 0.25, 0.5, 1], np.float32)
 

@@ -19,6 +19,7 @@ from neuralcf.engines.gpu.step import find_gradients
 from neuralcf.engines.gpu.tensors import download, launching_on, upload
 from neuralcf.engines.gpu.update import update
 from neuralcf.engines.network import Network, Recipe
+from neuralcf.engines.trainer import Trainer
 
 _ROWS_A_REPLAY, _MOST_STEPS_A_REPLAY = 1 << 19, 32
 _WEIGHTS_AN_UPDATE = 1024
@@ -26,7 +27,7 @@ WIDE_TYPES = {"cuda": torch.bfloat16, "cpu": torch.float32}
 """Triton's interpreter cannot multiply bfloat16."""
 
 
-class FusedTrainer:
+class FusedTrainer(Trainer):
     """For a network and a recipe that `fits` accepts.
 
     A recorded graph holds the tensors' addresses, so they are only ever changed in place.

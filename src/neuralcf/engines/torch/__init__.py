@@ -1,1 +1,1 @@
-"""The readable definition of each network. Tests hold the compiled engine to it."""
+"""The readable definition of each network, and training by autograd."""

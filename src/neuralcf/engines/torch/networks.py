@@ -35,16 +35,26 @@ class NCF(nn.Module):
 
     def forward(self, users: Tensor, items: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         """The score of each pair, before the output function."""
-        network, w = self.network, self.weights
-        branches = []
-        if network.factors:
-            branches.append(w["user_factors"][users] * w["item_factors"][items])  # [B, factors]
-        if network.layers:
-            table = "factors" if network.shared else "embeddings"
-            x = torch.cat([w[f"user_{table}"][users], w[f"item_{table}"][items]], 1)  # [B, layers0]
-            branches.append(hidden_layers(w, x, len(network.hidden), network.activation, masks))
-        top = torch.cat(branches, 1)  # [B, factors + last layer]
-        scores: Tensor = top.sum(1) if network.plain_sum else top @ w["output_weight"]  # [B]
-        if network.biases:
-            scores = scores + w["user_bias"][users] + w["item_bias"][items]
-        return torch.add(scores, w["output_bias"])
+        codes = {"user": users, "item": items}
+        rows = {
+            name: one[codes[name[:4]]] for name, one in self.weights.items() if name[:4] in codes
+        }
+        return interact(self.network, self.weights, rows, masks)
+
+
+def interact(
+    network: Network, w: nn.ParameterDict, rows: dict[str, Tensor], masks: Sequence[Tensor]
+) -> Tensor:
+    """`rows` has each pair's own rows of the users' and the items' weights."""
+    branches = []
+    if network.factors:
+        branches.append(rows["user_factors"] * rows["item_factors"])  # [B, factors]
+    if network.layers:
+        table = "factors" if network.shared else "embeddings"
+        x = torch.cat([rows[f"user_{table}"], rows[f"item_{table}"]], 1)  # [B, layers[0]]
+        branches.append(hidden_layers(w, x, len(network.hidden), network.activation, masks))
+    top = torch.cat(branches, 1)  # [B, factors + last layer]
+    scores: Tensor = top.sum(1) if network.plain_sum else top @ w["output_weight"]  # [B]
+    if network.biases:
+        scores = scores + (rows["user_bias"] + rows["item_bias"]).flatten()
+    return torch.add(scores, w["output_bias"])

@@ -17,9 +17,10 @@ from neuralcf.evaluation.comparison.result import Comparison, Entry
 from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_places
 from neuralcf.evaluation.protocols import Exam
 from neuralcf.files import FilePath
-from neuralcf.models.base import Model, thread_count
+from neuralcf.models.base import Model
+from neuralcf.models.featuring import bare, featured, read_tables
 from neuralcf.models.learned import Known
-from neuralcf.training.run import Run, console_for
+from neuralcf.training.run import Run, console_for, thread_count
 
 USUAL = ("fusion", "neumf", "ials", "ease", "itemknn", "popularity")
 
@@ -40,6 +41,8 @@ def compare(
     threads: int | None = None,
     progress: bool | None = None,
     on_model: Callable[[Comparison], None] | None = None,
+    user_features: Any = None,
+    item_features: Any = None,
     **fit_options: Any,
 ) -> Comparison:
     """Train `models` on one split, and measure them as `evaluate` does.
@@ -47,7 +50,8 @@ def compare(
     `models` lists names or models, or maps labels to them. The test rows are each user's newest
     item, or the rows from `at` on, or `test`. Differences in `metric` are paired by user with the
     model `against`, by default the best. The report shows the lists of `samples` users.
-    `on_model` gets the comparison so far after each model. Other keywords go to every `fit`.
+    `on_model` gets the comparison so far after each model. Features go to the models that use
+    them, and other keywords to every `fit`.
     A model that fails is listed in `failures`; if all do, the first one's error is raised.
     """
     contestants = labelled(models, whole(0)("random_state", random_state))
@@ -55,6 +59,8 @@ def compare(
     samples, against = whole(0, 100)("samples", samples), _label(against, list(contestants))
     run = Run(thread_count(threads), console_for(optional(yes_or_no)("progress", progress)))
     train, test, split = _split(read(data), test, at, random_state)
+    # Ids without training rows stay out, so that all models rank the same catalogue.
+    train = featured(train, read_tables(train.reading, user=user_features, item=item_features))
     known = Known.of(train)
     exam = Exam.set(known, test, negatives, exclude_seen, random_state)
     places, lengths = sample_places(exam, samples, random_state), history_lengths(exam, known)
@@ -62,7 +68,12 @@ def compare(
 
     def entry_of(model: Model) -> Entry:
         started = time.perf_counter()
-        model.fit(train, threads=run.threads, progress=progress, **fit_options)
+        model.fit(
+            train if model.uses_features else bare(train),
+            threads=run.threads,
+            progress=progress,
+            **fit_options,
+        )
         fit_seconds = time.perf_counter() - started
         # The exam goes first, so that loading compiled code is not timed as recommending.
         evaluation, started = exam.grade(model, k, run.threads), time.perf_counter()

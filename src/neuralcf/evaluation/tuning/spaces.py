@@ -51,6 +51,7 @@ DIMENSIONS: dict[str, Callable[[Any], Dimension]] = {
     "layers": lambda usual: _towers(usual) if usual else [],
     "learning_rate": lambda usual: _around(usual, 5, Range(1e-4, 0.03, log=True)),
     "l2": lambda usual: _around(usual, 10, Range(1e-6, 0.03, log=True)),
+    "depth": lambda _: [1, 2, 3, 4],
     "dropout": lambda _: Range(0, 0.5),
     "negatives": lambda usual: _counts(usual or 4, 4),
     "neighbours": lambda usual: _counts(usual, 10),

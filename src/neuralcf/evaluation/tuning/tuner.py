@@ -19,8 +19,8 @@ from neuralcf.evaluation.tuning.result import Tuning, best_first, spelled
 from neuralcf.evaluation.tuning.spaces import changed, space_of
 from neuralcf.evaluation.tuning.trials import Bench, OutOfTimeError, validation_split
 from neuralcf.files import FilePath
-from neuralcf.models.base import thread_count
-from neuralcf.training.run import Run, console_for
+from neuralcf.models.featuring import featured, read_tables
+from neuralcf.training.run import Run, console_for, thread_count
 
 _USUAL_BUDGET = "10m"
 _TIME = re.compile(r"(\d*\.?\d+) ?([smh]?)")
@@ -61,12 +61,13 @@ def tune(
     metric = f"{one_of(BY_USER)('metric', metric)}@{whole(1)('k', k)}"
     run = Run(thread_count(threads), console_for(optional(yes_or_no)("progress", progress)))
     events = read(data)
+    sides = {side: fit_options.get(f"{side}_features") for side in ("user", "item")}
     job = {
         "release": __version__,
-        "rows": events.digest(),
+        "rows": featured(events, read_tables(events.reading, **sides)).digest(),
         "model": type(base).__name__,
         "seed": int(random_state),
-        "fixed settings": [base.get_params(), sorted(kept)],
+        "fixed settings": [base.saved_settings(), sorted(kept)],
         "metric": metric,
         "options": sorted(
             name

@@ -15,6 +15,8 @@ from neuralcf.engines.cpu.evidence import Evidence
 from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.logistic import fit_logistic
 from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import SettingError
+from neuralcf.extras import import_extra
 from neuralcf.models.base import Model
 from neuralcf.models.change import Change
 from neuralcf.models.file_format import require, require_floats
@@ -42,8 +44,7 @@ class Fusion(Model):
     `horizon` aims it at each user's `"next"` row, at the `"period"` to come, or at `"both"`.
     """
 
-    uses_weights = True
-    uses_time = True
+    uses_weights = uses_time = uses_features = True
 
     parts: Parts | None = None
     horizon: str = "both"
@@ -117,7 +118,9 @@ class Fusion(Model):
             name: HeadSearch.over(evidence, owners, name, question, new_key(random), run)
             for name, question in questions.items()
         }
-        needed = list(trained) if self.parts else ["itemknn"] * bool(evidence.shortlister)
+        needed = (
+            list(trained) if self.parts else ["features", *["itemknn"] * bool(evidence.shortlister)]
+        )
         figure, report = choose_parts(searches.values(), list(trained), needed)
         for name, search in searches.items():
             heads |= prefixed(name, search.fit([row["part"] for row in report if row["kept"]]))
@@ -129,6 +132,11 @@ class Fusion(Model):
     def _first_models(self, events: Interactions) -> dict[str, Model]:
         usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "mf", "history"]
         settings = _settings_of(self.parts or usual)
+        if events.features:
+            import_extra("torch", "torch")  # Now, and not after the other parts have trained.
+            settings.setdefault("features", {})
+        elif "features" in settings:
+            raise SettingError('the part "features" needs features of users, items or context')
         if "itemknn" in settings and is_shortlisted(self.shortlist, events.n_items):
             settings["itemknn"] = part_models.FOR_SHORTLISTS | settings["itemknn"]
         return self._models(settings)
@@ -139,15 +147,19 @@ class Fusion(Model):
             for name, own in _settings_of(parts).items()
         }
 
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+    def relearn(self, weights: Weights, change: Change, run: Run | None) -> Weights:
         """The parts and the signals take in the new rows. The heads stay as they are."""
         weights = weights | signals_of(change.events)
         for name, model in self._models(self.parts).items():
-            run.say(f"Fusion: updating {name}")
-            part = part_models.relearn(name, model, under(name, weights), change, run.in_brief())
+            part = part_models.relearn(name, model, under(name, weights), change, run)
             weights = {key: one for key, one in weights.items() if not key.startswith(f"{name}.")}
             weights |= prefixed(name, part)
-        return weights | repeats_of(change.events) if "repeats" in weights else weights
+        return (
+            weights | repeats_of(change.events) if "repeats" in weights and change.rows else weights
+        )
+
+    def grown(self, weights: Weights, change: Change) -> Weights:
+        return self.relearn(weights, change, None)
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return fusion_scorer(self._evidence(weights, known)[0], weights, known)
@@ -155,18 +167,24 @@ class Fusion(Model):
     def _evidence(self, weights: Weights, known: Known) -> tuple[Evidence, Array]:
         return evidence_of(self._models(self.parts), self.shortlist, weights, known)
 
+    def _with_vectors(self, known: Known) -> list[str]:
+        """The parts that have any, the most telling first."""
+        order = [*["features"] * ("item" in known.features), "ials", "mf", "history"]
+        return [name for name in order if name in _settings_of(self.parts)]
+
+    def has_telling_vectors(self, known: Known) -> bool:
+        return bool(self._with_vectors(known))
+
     def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
-        """Those of the first part that has any."""
-        models = self._models(self.parts)
-        for name in filter(models.__contains__, ["ials", "mf", "history", "neumf"]):
-            return models[name].vectors(under(name, weights), known, side)
+        for name in self._with_vectors(known):
+            return self._models(self.parts)[name].vectors(under(name, weights), known, side)
         return super().vectors(weights, known, side)
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         require(self.parts and heads_in(weights), "the list of parts and heads")
         models = self._models(self.parts)
         for name, model in models.items():
-            model.check_weights(under(name, weights), known)
+            model.check_weights(under(name, weights), part_models.known_to(name, known))
         users, items = len(weights["user_signals"]), len(weights["item_signals"])
         require(users >= 2, "user_signals")
         shapes: dict[str, tuple[int, ...]]

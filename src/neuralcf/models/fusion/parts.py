@@ -1,7 +1,8 @@
 """The models that Fusion is made of: how each is set, trained, brought up to date and asked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from neuralcf.engines.scorer import Scorer
 from neuralcf.models.base import Model
 from neuralcf.models.change import Change
 from neuralcf.models.ease import EASE
+from neuralcf.models.featuring import bare
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
@@ -34,12 +36,18 @@ USUAL: dict[str, Model] = {
     "mf": MF(batch_size=1024, learning_rate=0.003, epochs=15, patience=2),
     "history": History(epochs=20),
     "neumf": NeuMF(),
+    "features": MF(epochs=10, patience=2),
 }
 """Each part as Fusion sets it. The epochs are capped to bound the time of a fit."""
 FOR_SHORTLISTS = {"weighting": "walk", "neighbours": 300}
 RECENT_DECAYS = (0.5, 0.9)
 _STRETCH = 20
 _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
+
+
+def known_to(name: str, known: Known) -> Known:
+    """Only the part called "features" is told of them."""
+    return replace(known, features={}) if known.features and name != "features" else known
 
 
 def score_count(name: str, model: Model, known: Known) -> int:
@@ -54,7 +62,7 @@ def scorers_of(
 ) -> list[Scorer]:
     """`voters` are the whole histories and then, with times, the recent ones."""
     if not isinstance(model, NeighbourModel):
-        return [model.make_scorer(weights, known)]
+        return [model.make_scorer(weights, known_to(name, known))]
     return [model.scorer_over(rows, weights) for rows in voters[-score_count(name, model, known) :]]
 
 
@@ -72,6 +80,10 @@ class Trained:
 def train(
     name: str, model: Model, events: Interactions, validation: Validation | None, run: Run
 ) -> Trained:
+    if name != "features" and events.features:
+        events, validation = bare(events), copy(validation)
+        if validation:
+            validation.rest = bare(validation.rest)
     # Validation ranks for users, and `nearby` is trained on stretches.
     model = model.but(**model.settle(events, None if name == "nearby" else validation, run))
     if isinstance(model, IterativeModel):
@@ -93,7 +105,11 @@ def train(
     return Trained(model, weights, [], lambda: learn(events) if validation else weights)
 
 
-def relearn(name: str, model: Model, weights: Weights, change: Change, run: Run) -> Weights:
+def relearn(name: str, model: Model, weights: Weights, change: Change, run: Run | None) -> Weights:
+    """Without a run, the part only makes room for the new ids."""
+    change = change.bare() if change.after.features and name != "features" else change
+    if run is None:
+        return model.grown(weights, change)
     if name == "nearby":
         return model.learn(_stretches(change.events, model.generator(name)), run).weights
     return model.relearn(weights, change, run)

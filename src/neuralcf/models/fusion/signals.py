@@ -41,7 +41,10 @@ def signals_of(events: Interactions) -> Weights:
         ends = events.timeline.lists.starts[1:]
         last_basket = ends - ties[np.searchsorted(ties, ends) - 1]
         users += [np.log(absence + 0.01), np.log(np.maximum(last_basket, 1))]
-    return {"item_signals": _standardised(items), "user_signals": _standardised(users)}
+    return {
+        "item_signals": _standardised(items, counts > 0),
+        "user_signals": _standardised(users, seen.lengths > 0),
+    }
 
 
 def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
@@ -50,7 +53,7 @@ def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
     @cache
     def yardstick() -> tuple[Array, tuple[Array, Array]]:
         fame = np.log1p(known.popularity)
-        return fame, _norms(_habits(known.seen, fame))
+        return fame, _norms(_habits(known.seen, fame)[:, known.seen.lengths > 0])
 
     def signals(guests: Histories) -> Floats:
         (fame, (mean, spread)), table = yardstick(), np.zeros((count, guests.seen.size), np.float32)
@@ -71,8 +74,8 @@ def _norms(table: Array) -> tuple[Array, Array]:
     return table.mean(1, keepdims=True), np.maximum(table.std(1, keepdims=True), 0.1)
 
 
-def _standardised(signals: list[Array]) -> Array:
-    mean, spread = _norms(table := np.array(signals))
+def _standardised(signals: list[Array], have_rows: Array) -> Array:
+    mean, spread = _norms((table := np.array(signals))[:, have_rows])
     return np.asarray((table - mean) / spread, np.float32)
 
 

@@ -1,0 +1,101 @@
+"""What the commands that make ranked lists share: their filters, and their way out in pieces."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from neuralcf.cli.console import note, show_json
+from neuralcf.cli.options import with_options
+from neuralcf.cli.tables import print_table, write_table
+from neuralcf.text import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_A_PIECE = 200_000
+
+Length = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
+TableFile = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A .csv, .tsv, .parquet or .jsonl file to write."),
+]
+
+
+def _option(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Filters")
+
+
+def _filters(
+    allow: Annotated[
+        list[str] | None, _option("--allow", "ID", "List only such items. Repeatable.")
+    ] = None,
+    deny: Annotated[list[str] | None, _option("--deny", "ID", "Never list it. Repeatable.")] = None,
+    allow_file: Annotated[
+        Path | None, _option("--allow-file", "FILE", "Items to allow: one a line, or a table.")
+    ] = None,
+    deny_file: Annotated[Path | None, _option("--deny-file", "FILE", "Items to deny.")] = None,
+) -> dict[str, tuple[list[str] | None, Path | None]]:
+    return {"allow": (allow, allow_file), "deny": (deny, deny_file)}
+
+
+with_filters = with_options("filters", _filters)
+
+
+def filter_files(filters: dict[str, Any]) -> list[Path]:
+    return [path for _, path in filters.values() if path]
+
+
+def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
+    """The keywords for `recommend`. A file in which no item is known is probably misread."""
+    lists = {}
+    for name, (ids, path) in filters.items():
+        if path:
+            from neuralcf.data.reading.id_lists import read_item_ids
+
+            listed = read_item_ids(path)
+            if listed and (known.item_ids.encode(listed) < 0).all():
+                note(f"Note: the model knows none of the items in {path}, such as {listed[0]!r}")
+            ids = [*(ids or ()), *listed]
+        lists[name] = ids if ids or path else None
+    return lists
+
+
+def deliver(
+    lists_for: "Callable[[Any], pd.DataFrame]",
+    ids: Any,
+    noun: str,
+    weight: int,
+    output: Path | None,
+    quiet: bool,
+    as_json: bool,
+) -> None:
+    """Make the lists a piece at a time, so that memory is bounded. `weight` is rows for each id."""
+    from neuralcf.engines.cpu.threads import spans
+    from neuralcf.engines.team import Team, team_of, torchrun_place
+    from neuralcf.training.run import Run, console_for
+
+    def pieces(team: Team) -> "Iterator[pd.DataFrame]":
+        """Under torchrun the processes take turns at the pieces, and the first gets them all."""
+        jobs = list(spans(len(ids), min(_ROWS_A_PIECE // weight, -(-len(ids) // team.size))))
+        console = console_for(bool(output) and not quiet and not team.rank)
+        with Run(1, console).bar("Ranking") as advance:
+            for turn in spans(len(jobs), team.size):
+                own = [lists_for(ids[span]) for span in jobs[turn][team.rank : team.rank + 1]]
+                yield from chain.from_iterable(team.collected_at(0, own))
+                advance(len(jobs[turn]) / len(jobs))
+
+    with team_of(torchrun_place()[1] > 1, None) as team:
+        if team.rank:
+            deque(pieces(team))
+        elif output is None:
+            print_table(pieces(team), as_json)
+        else:
+            rows = write_table(output, pieces(team))
+            if as_json:
+                show_json({"path": str(output), "rows": rows, f"{noun}s": len(ids)})
+            elif not quiet:
+                note(f"Wrote {counted(rows, 'row')} for {counted(len(ids), noun)} to {output}")

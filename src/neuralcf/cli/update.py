@@ -1,0 +1,68 @@
+"""`neuralcf update`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.options import (
+    AsJson,
+    Device,
+    ItemFeatures,
+    ModelFile,
+    Quiet,
+    Threads,
+    UserFeatures,
+    input_paths,
+)
+from neuralcf.cli.reading import with_reading_options
+from neuralcf.errors import SettingError
+from neuralcf.files import check_output
+from neuralcf.text import counted
+
+
+@with_reading_options
+def update(
+    model_file: ModelFile,
+    files: Annotated[
+        list[str] | None, typer.Argument(help="Files, or - for standard input.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write here, and leave MODEL as it is.")
+    ] = None,
+    user_features: UserFeatures = None,
+    item_features: ItemFeatures = None,
+    device: Device = "cpu",
+    threads: Threads = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Teach a model new rows, users and items. They are read as its first log was."""
+    from neuralcf.data.reading import describe
+    from neuralcf.models.change import read_like
+    from neuralcf.models.registry import load
+
+    started, target = time.perf_counter(), output or model_file
+    model = load(model_file)
+    check_output(target, input_paths(files or (), reading, user_features, item_features))
+    if not (files or user_features or item_features):
+        raise SettingError("give a file of new rows, or of features")
+    before = model.known_
+    events = read_like(before.reading, files, **reading) if files else None
+    for line in [] if quiet or events is None else describe(events, short=True):
+        note(line)
+    how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
+    model.partial_fit(events, user_features=user_features, item_features=item_features, **how)
+    counts = model.last_update_
+    if output or model.known_ is not before:
+        model.save(target)
+    seconds = time.perf_counter() - started
+    if as_json:
+        show_json({"path": str(target), **counts, "seconds": seconds})
+        return
+    news = ", ".join(counted(counts[f"{noun}s"], f"new {noun}") for noun in ("row", "user", "item"))
+    show(f"{target}: {news}; {counts['skipped']:,} known already; {seconds:.1f} s")

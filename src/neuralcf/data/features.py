@@ -1,0 +1,123 @@
+"""Features of users, items and occasions: from columns of any kind to fields of numbers."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from neuralcf.arrays import Array, Lists
+from neuralcf.data.ids import IdMap, spell
+from neuralcf.engines.fields import Field
+from neuralcf.errors import DataError
+
+Columns: TypeAlias = dict[str, Array]
+"""Each is numbers with NaN for blanks, a matrix of vectors, or a tuple of texts for each row."""
+Spec: TypeAlias = dict[str, Any]
+"""How one column is encoded, as plain JSON values."""
+
+MOST_TAGS = 100
+_KNOTS, _MOST_LEVELS = 16, 32
+
+
+class FeatureTable(NamedTuple):
+    ids: IdMap
+    columns: Columns
+
+
+@dataclass(frozen=True)
+class Features:
+    specs: list[Spec]
+    fields: list[Field]
+
+    @classmethod
+    def learned_from(cls, columns: Columns, what: str) -> "Features":
+        """Columns in which no two rows have anything in common, such as titles, are left out."""
+        specs = [spec for name, values in columns.items() if (spec := _spec_of(name, values))]
+        if not specs:
+            raise DataError(
+                f"nothing can be learned from the {what} columns {', '.join(columns)}: "
+                "their values never vary, or never repeat"
+            )
+        return cls(specs, [_encoded(spec, columns[spec["name"]]) for spec in specs])
+
+    @property
+    def names(self) -> list[str]:
+        return [spec["name"] for spec in self.specs]
+
+    def encode(self, columns: Columns, rows: int) -> list[Field]:
+        """A column that is not given is blank."""
+        blank = (_resized(field.take(slice(0)), rows, 0) for field in self.fields)
+        return [
+            _encoded(spec, columns[spec["name"]]) if spec["name"] in columns else field
+            for spec, field in zip(self.specs, blank, strict=True)
+        ]
+
+    def placed(self, rows: int, codes: Array, fields: list[Field]) -> "Features":
+        """Grown to `rows` rows, with those at `codes` replaced by the rows of `fields`."""
+        result = []
+        for old, new in zip(self.fields, fields, strict=True):
+            width = max(old.codes.shape[1], new.codes.shape[1])
+            result.append(field := _resized(old, rows, width))
+            field.codes[codes], field.values[codes], _ = _resized(new, len(codes), width)
+        return Features(self.specs, result)
+
+    def take(self, rows: Array | slice) -> "Features":
+        return Features(self.specs, [field.take(rows) for field in self.fields])
+
+
+def _resized(field: Field, rows: int, width: int) -> Field:
+    growth = (0, rows - len(field.values)), (0, max(0, width - field.codes.shape[1]))
+    return Field(np.pad(field.codes, growth), np.pad(field.values, growth), field.size)
+
+
+def _spec_of(name: str, values: Array) -> Spec | None:
+    if values.dtype == object:
+        texts, counts = np.unique([text for row in values for text in row], return_counts=True)
+        shared = texts[(counts > 1) & (counts < len(values))].tolist()
+        return {"name": name, "kind": "categories", "values": shared} if shared else None
+    known = values[np.isfinite(values).reshape(len(values), -1).all(1)]
+    if not len(known) or (known == known[0]).all():
+        return None
+    if values.ndim == 2:
+        length = float(np.sqrt(known.var(0, dtype=float).sum()))
+        return {"name": name, "kind": "vector", "values": known.mean(0).tolist(), "scale": length}
+    # A few distinct numbers, which may well be codes, each get a knot and so act as categories.
+    if len(knots := np.unique(known)) > _MOST_LEVELS:
+        knots = np.unique(np.quantile(known, np.linspace(0, 1, _KNOTS)))
+    return {"name": name, "kind": "number", "values": knots.tolist()}
+
+
+def _encoded(spec: Spec, values: Array) -> Field:
+    size, kind = len(spec["values"]), spec["kind"]
+    if kind == "categories":
+        return _categories(spec, values)
+    if values.dtype == object and not any(values):
+        values = np.full((len(values), size) if kind == "vector" else len(values), np.nan)
+    if values.dtype == object or values.shape[1:] != (size,) * (kind == "vector"):
+        wanted = f"vectors of {size} numbers" if kind == "vector" else "numbers"
+        raise DataError(f"the feature {spec['name']!r} must be {wanted}, as it was in training")
+    if kind == "vector":
+        scaled = np.nan_to_num((values - spec["values"]) / spec["scale"], posinf=0, neginf=0)
+        return Field(np.empty((len(values), 0), np.int32), scaled.astype(np.float32), size)
+    places = np.nan_to_num(np.interp(values, spec["values"], np.arange(size)))
+    below = np.minimum(places.astype(np.int32), size - 2)
+    shares = np.stack([below + 1 - places, places - below], 1) * ~np.isnan(values)[:, None]
+    return Field(np.stack([below, below + 1], 1), shares.astype(np.float32), size)
+
+
+def _categories(spec: Spec, values: Array) -> Field:
+    """A row's known categories share a weight of 1."""
+    if values.dtype != object:  # Categories such as "7" and "XL" may come with only the numbers.
+        values = np.fromiter(((spell(one),) for one in values), object)
+    code_of = {text: code for code, text in enumerate(spec["values"])}
+    rows = [[code_of[text] for text in row if text in code_of] for row in values]
+    lengths = np.array([len(row) for row in rows], int)
+    if lengths.max(initial=0) > MOST_TAGS:
+        raise DataError(
+            f"a row has over {MOST_TAGS} values of {spec['name']!r}: keep the main ones"
+        )
+    lists = Lists.of_lengths(lengths, np.array([code for row in rows for code in row]))
+    used = np.arange(max(1, lengths.max(initial=0))) < lengths[:, None]
+    codes = np.zeros(used.shape, np.int32)
+    codes[used] = lists.codes
+    return Field(codes, (used / np.maximum(lengths, 1)[:, None]).astype(np.float32), len(code_of))

@@ -1,0 +1,161 @@
+"""Tables of features, and the kind of each of their columns."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes
+from neuralcf.data.features import Columns, FeatureTable
+from neuralcf.data.ids import spell
+from neuralcf.data.reading.names import id_column
+from neuralcf.data.reading.options import Options
+from neuralcf.data.reading.sources import open_table
+from neuralcf.data.reading.table import SAMPLE_ROWS, Column
+from neuralcf.data.reading.values import as_ids, as_numbers, as_times, holds_dates, holds_numbers
+from neuralcf.errors import DataError
+
+_NAMES_A_CODE = re.compile(r"(^|[\W_])(?i:id|code|zip)$|[a-z](Id|ID|Code)$")
+_NUMBERED = re.compile(r"(.*?\D)\d+")
+_FEWEST_VECTOR_COLUMNS = 8
+_BLANKS = {"", "NA", "N/A", "NaN", "nan", "NULL", "null", "None"}
+
+
+def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
+    """A row for each user or item. `heading` is what the log calls their column."""
+    import pandas as pd
+
+    columns: Columns = {}
+    if isinstance(source, pd.DataFrame):
+        source, columns = _without_lists(source)
+    with open_table(source, Options(item="id", name=heading or None)) as table:
+        if not any(table.sample):
+            raise DataError(f"{table.label} has no rows")
+        key, loaded = id_column(table, side, heading), table.load(range(len(table.names)))
+    has_id = ~loaded[key].blank()
+    if not has_id.any():
+        raise DataError(f"{table.label} has no {side} ids in its column {table.names[key]!r}")
+    ids, codes = as_ids(loaded[key].take(has_id), table.names[key])
+    named = enumerate(zip(table.names, loaded, strict=True))
+    plain = {name: as_feature(column, name) for n, (name, column) in named if n != key}
+    columns = {name: values[has_id] for name, values in (_with_vectors(plain) | columns).items()}
+    if not columns:
+        raise DataError(f"{table.label} has only ids: it needs a column of features")
+    firsts = np.unique(codes, return_index=True)[1]
+    for name, values in columns.items() if len(firsts) < len(codes) else ():
+        first = values[firsts[codes]]
+        differs = ((values != first) & (values == values)).reshape(len(codes), -1).any(1)
+        if differs.any():
+            raise DataError(
+                f"{table.label} lists the {side} {spell(ids.values[codes[differs][0]])!r} twice, "
+                f"with different {name!r}: keep one row for each, and join several values by |"
+            )
+    return FeatureTable(ids, {name: values[firsts] for name, values in columns.items()})
+
+
+def as_feature(column: Column, name: str) -> Array:
+    """Each row's number or date as a float, its vector, or its texts."""
+    values = column.values
+    if values.dtype.kind in "if" and not _NAMES_A_CODE.search(name):
+        return column.by_row(values.astype(float))
+    if values.dtype.kind != "M":
+        column = column.as_text()
+        values = np.array(["" if text in _BLANKS else text for text in column.values], object)
+        column = Column(values, column.codes)
+        if holds_numbers(values.tolist()) and not _NAMES_A_CODE.search(name):
+            return as_numbers(column, name).astype(float)
+        if not holds_dates(values[:SAMPLE_ROWS].tolist()):
+            lists = [_split(text) for text in column.values]
+            return column.by_row(_of_lists(lists))
+    times = as_times(column, name, None)
+    return np.where(np.isnat(times), np.nan, times.astype("datetime64[s]").astype(float))
+
+
+def read_occasion(context: Any) -> Columns:
+    """One value for each of some context columns."""
+    if not isinstance(context, Mapping):
+        raise DataError(
+            f"context maps columns to values, as {{'device': 'phone'}}, not {context!r}"
+        )
+    values = {str(name): np.fromiter([_joined(one)], object) for name, one in context.items()}
+    return {name: as_feature(Column.of(one), name) for name, one in values.items()}
+
+
+def number_occasions(columns: dict[str, Column]) -> tuple[Codes, Columns]:
+    """Each row's combination of values, numbered in an order that is not the rows', and these."""
+    codes, values = [], {}
+    for name, column in columns.items():
+        distinct, places = np.unique(as_feature(Column(column.values), name), return_inverse=True)
+        if distinct.ndim != 1 or places.shape != column.values.shape:
+            raise DataError(f"the context {name!r} holds vectors: give categories or numbers")
+        codes.append(column.by_row(places))
+        values[name] = distinct
+    occasions = np.zeros(len(codes[0]), np.int64)
+    for places, distinct in zip(codes, values.values(), strict=True):
+        keys = occasions * len(distinct) + places
+        _, firsts, occasions = np.unique(keys, return_index=True, return_inverse=True)
+    pairs = zip(values.items(), codes, strict=True)
+    return occasions.astype(np.int32), {name: one[at[firsts]] for (name, one), at in pairs}
+
+
+def _joined(value: Any) -> Any:
+    return "|".join(map(spell, value)) if isinstance(value, list | tuple | set) else value
+
+
+def _split(text: str) -> list[str]:
+    """`a|b`, or a list as Parquet, JSON and Python spell it."""
+    is_list = text.startswith("[") and text.endswith("]")
+    parts = re.split("," if "," in text or not re.search(r"\d", text) else " ", text[1:-1])
+    return [
+        one for part in (parts if is_list else text.split("|")) if (one := part.strip("'\" \n"))
+    ]
+
+
+def _of_lists(lists: list[Any]) -> Array:
+    """Lists of one length that hold fractions are vectors. Any others are sets of categories."""
+    lengths = {len(one) for one in lists} - {0}
+    if len(lengths) == 1 and (size := lengths.pop()) > 1:
+        try:
+            vectors = np.array([one if len(one) else [np.nan] * size for one in lists], np.float32)
+        except (TypeError, ValueError):
+            pass
+        else:
+            if np.nanmax(np.abs(vectors - vectors.round())) > 0 or size >= _FEWEST_VECTOR_COLUMNS:
+                return vectors
+    return np.fromiter((tuple(sorted(set(map(spell, one)))) for one in lists), object, len(lists))
+
+
+def _without_lists(frame: Any) -> tuple[Any, Columns]:
+    """Takes out the columns that hold lists, and those that pandas says are categories."""
+
+    def is_list(cell: Any) -> bool:
+        return isinstance(cell, Iterable) and not isinstance(cell, str | bytes)
+
+    columns = {}
+    for name, cells in list(frame.items())[frame.index.name is None :]:
+        if cells.dtype == "category" or (cells.dtype == object and any(map(is_list, cells))):
+            blanks = zip(cells, cells.isna(), strict=True)
+            rows = [
+                () if blank else one if is_list(one) else _split(spell(one))
+                for one, blank in blanks
+            ]
+            columns[name] = _of_lists(rows)
+    return frame.drop(columns=list(columns)), {str(name): one for name, one in columns.items()}
+
+
+def _with_vectors(columns: Columns) -> Columns:
+    """Many numeric columns named like x0, x1, x2 are one vector."""
+    groups = defaultdict(list)
+    for name, values in columns.items():
+        if (
+            values.dtype != object
+            and values.ndim == 1
+            and (found := _NUMBERED.fullmatch(f" {name}"))
+        ):
+            groups[f"{found[1].strip()}*"].append(name)
+    for stem, names in groups.items():
+        if len(names) >= _FEWEST_VECTOR_COLUMNS:
+            columns[stem] = np.stack([columns.pop(name) for name in names], 1, dtype=np.float32)
+    return columns

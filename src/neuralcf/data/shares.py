@@ -1,0 +1,70 @@
+"""A log divided among a team of processes, each of which keeps all rows of some users."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes
+from neuralcf.data.ids import IdMap
+from neuralcf.data.interactions import Interactions
+from neuralcf.engines.team import Team
+from neuralcf.errors import DataError, SettingError
+
+
+def share_of(part: Interactions, team: Team) -> Interactions:
+    """This member's users' rows, under codes that the whole team agrees on.
+
+    Each member gives any part of the log. If all give the same rows, no row has to travel.
+    """
+    if team.size == 1:
+        return part
+    if part.context:
+        raise SettingError("training in several processes takes no context columns")
+    kinds = [None if one is None else one.dtype.kind == "M" for one in (part.times, part.weights)]
+    if any(other != kinds for other in team.everyone(kinds)):
+        raise DataError("the processes' files differ in their columns of times or weights")
+    maps = team.everyone((part.user_ids, part.item_ids, part.item_names))
+    user_ids, item_ids = _united([one[0] for one in maps]), _united([one[1] for one in maps])
+    names = None
+    for _, ids, theirs in maps:
+        if theirs is not None:
+            names = np.full(len(item_ids), "", object) if names is None else names
+            names[item_ids.encode(ids.values[theirs != ""])] = theirs[theirs != ""]
+    users: Codes = user_ids.encode(part.user_ids.values)[part.users]
+    items: Codes = item_ids.encode(part.item_ids.values)[part.items]
+    part = replace(
+        part, users=users, items=items, user_ids=user_ids, item_ids=item_ids, item_names=names
+    )
+    owners, is_whole = users % team.size, len(set(team.everyone(part.digest()))) == 1
+    if is_whole:
+        return part.masked(owners == team.rank).sorted()
+    received = [team.collected_at(n, _columns(part.masked(owners == n))) for n in range(team.size)]
+    return _joined(part, received[team.rank])
+
+
+def whole_at_first(share: Interactions, team: Team) -> Interactions:
+    """For the member that saves the model, everyone's distinct pairs. Others keep their share."""
+    if team.size == 1:
+        return share
+    weights = None if share.weights is None else share.seen_weights
+    pieces = team.collected_at(0, [share.seen.owners, share.seen.codes, None, weights])
+    return _joined(share, pieces) if pieces else share
+
+
+def _united(maps: list[IdMap]) -> IdMap:
+    return IdMap.numbering(reduce(lambda one, other: one.extended(other)[0], maps).values)[0]
+
+
+def _columns(rows: Interactions) -> list[Array | None]:
+    return [rows.users, rows.items, rows.times, rows.weights]
+
+
+def _joined(like: Interactions, pieces: list[list[Array | None]]) -> Interactions:
+    columns: Iterator[Any] = (
+        None if one[0] is None else np.concatenate(one) for one in zip(*pieces, strict=True)
+    )
+    users, items, times, weights = columns
+    return replace(like, users=users, items=items, times=times, weights=weights).sorted()

@@ -1,0 +1,74 @@
+"""An encoder and an interaction function, as one model with named NumPy weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neuralcf.arrays import Weights
+from neuralcf.engines.gpu.tensors import download
+from neuralcf.engines.network import Recipe
+from neuralcf.engines.torch.encoders import Encoder
+from neuralcf.errors import SettingError
+
+
+class Composed(nn.Module):
+    """The interaction gets each side's fields summed, unless it says that it `takes_fields`."""
+
+    def __init__(self, encoder: Encoder, interaction: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.interaction = encoder, interaction
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        if not getattr(self.interaction, "takes_fields", False):
+            user, item = (
+                side.sum(1) if side.shape[1] > 1 else side.squeeze(1) for side in (user, item)
+            )
+        scores = self.interaction(user, item)
+        if not isinstance(scores, Tensor) or scores.numel() != len(user):
+            raise SettingError(
+                f"{type(self.interaction).__name__}.forward(user, item) must return a tensor with "
+                "one score for each row"
+            )
+        return scores.reshape(len(user))
+
+    def penalty(self, recipe: Recipe, user: Tensor, item: Tensor, scale: float) -> Tensor | float:
+        """As `objective.penalty` defines it."""
+        sides = (recipe.user_l2[0], user), (recipe.item_l2[0], item)
+        return sum(scale * l2 / 2 * rows.square().sum() for l2, rows in sides if l2)
+
+    def everyone(self) -> tuple[Tensor, Tensor]:
+        """The fields of all users and of all items, with no context."""
+        tables = self.encoder.user.weight, self.encoder.item.weight
+        with torch.no_grad():
+            codes = (torch.arange(len(table), device=table.device) for table in tables)
+            return self.eval().encoder(*codes)[:2]  # type: ignore[no-any-return]
+
+    def weights(self) -> Weights:
+        state = self.state_dict().items()
+        return {name: np.atleast_1d(download(tensor.float())) for name, tensor in state}
+
+    def load(self, weights: Weights) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(torch.tensor(weights[name]).view(tensor.shape))
+
+
+class Propagated(Composed):
+    """Its weights include the graph's results, with which it is served without PyTorch."""
+
+    def weights(self) -> Weights:
+        users, items = (download(side[:, 0]) for side in self.everyone())
+        return super().weights() | {"user_factors": users, "item_factors": items}
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Modules draw from PyTorch's global generator, which is put back as it was."""
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        yield

@@ -1,0 +1,1 @@
+"""Models related to NCF, each as its paper has it."""

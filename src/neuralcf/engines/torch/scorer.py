@@ -1,0 +1,52 @@
+"""Scoring with any interaction function, on the CPU."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.engines.cpu.threads import spans
+from neuralcf.engines.fields import Field
+from neuralcf.engines.scorer import VectorScorer
+from neuralcf.engines.torch.composed import Composed
+
+_VALUES_A_JOB = 1 << 19
+_ONE_AT_A_TIME = threading.Lock()  # PyTorch uses all cores for each call.
+
+
+class TorchScorer(VectorScorer):
+    """A user's row is the user's fields, laid end to end."""
+
+    is_linear = False
+
+    def __init__(self, model: Composed) -> None:
+        users, self.items = model.everyone()
+        self.model, self.users, self.n_items = model, users.flatten(1).numpy(), len(self.items)
+        if model.encoder.context_fields:
+            self.shift_for = self._context_row
+
+    def _context_row(self, context: Sequence[Field]) -> Floats:
+        tables = (one.get_parameter("table") for one in self.model.encoder.context_fields)
+        pairs = zip(context, tables, strict=True)
+        last = np.concatenate([one.embedded(table.detach().numpy())[0] for one, table in pairs])
+        return np.pad(last, (self.users.shape[1] - len(last), 0))
+
+    def all(self, users: Codes) -> Floats:
+        rows, items = np.divmod(np.arange(len(users) * self.n_items), self.n_items)
+        return self._scores(users, rows, items).reshape(len(users), self.n_items)
+
+    def listed(self, users: Codes, items: Lists) -> Floats:
+        return self._scores(users, items.owners, items.codes)
+
+    def _scores(self, users: Codes, rows: Array, items: Array) -> Floats:
+        width, scores = self.items.shape[2], np.empty(len(rows), np.float32)
+        fields = torch.tensor(self.user_rows(users)).unflatten(1, (-1, width))  # type: ignore[no-untyped-call]
+        with _ONE_AT_A_TIME, torch.inference_mode():
+            for span in spans(len(rows), _VALUES_A_JOB // (width * self.model.encoder.field_count)):
+                user = fields.index_select(0, torch.tensor(rows[span]))
+                scores[span] = self.model(
+                    user, self.items.index_select(0, torch.tensor(items[span]))
+                )
+        return scores

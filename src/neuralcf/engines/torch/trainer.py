@@ -1,0 +1,154 @@
+"""Trains any encoder and interaction function by autograd, on one device or on several."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neuralcf.arrays import Array, Codes, Floats, Lists, Weights
+from neuralcf.engines.cpu.sampling import new_key
+from neuralcf.engines.cpu.threads import spans
+from neuralcf.engines.gpu.sampling import Sampler, Samples
+from neuralcf.engines.gpu.tensors import download, upload
+from neuralcf.engines.network import Recipe
+from neuralcf.engines.team import Team
+from neuralcf.engines.torch.composed import Composed, seeded
+from neuralcf.engines.torch.graph import GraphEncoder
+from neuralcf.engines.torch.objective import pairwise_losses, pointwise_losses
+from neuralcf.engines.torch.optimizers import Optimizer
+from neuralcf.engines.trainer import Trainer
+
+_ROWS_A_BATCH_ROW = 8  # Up to here, updating a whole table is quicker than picking out its rows.
+
+
+class AutogradTrainer(Trainer):
+    def __init__(
+        self, model: Composed, recipe: Recipe, device: Any, threads: int, team: Team
+    ) -> None:
+        self.device = device or torch.device("cpu")
+        self.model, self.recipe, self.threads, self.team = (
+            model.to(self.device),
+            recipe,
+            threads,
+            team,
+        )
+        self.batch = max(1, recipe.batch_size // (1 + (recipe.loss == "bpr")))
+        self.is_on_gpu, encoder = self.device.type == "cuda", model.encoder
+        self.score = torch.compile(model.forward) if self.is_on_gpu else model.forward
+        if not (recipe.dense_updates or isinstance(encoder, GraphEncoder)):
+            for ids in encoder.user, encoder.item:
+                ids.sparse = (
+                    team.size > 1 or len(ids.weight) > _ROWS_A_BATCH_ROW * recipe.batch_size
+                )
+        self.tables: list[Tensor] = [
+            ids.weight for ids in (encoder.user, encoder.item) if ids.sparse
+        ]
+        learned = (one for one in model.parameters() if one.requires_grad)
+        self.dense: list[Tensor] = [
+            one for one in learned if all(one is not t for t in self.tables)
+        ]
+        self.optimizer = Optimizer(recipe, self.dense, self.tables)
+
+    def weights(self) -> Weights:
+        with self._running(0):
+            return self.model.weights()
+
+    def load(self, weights: Weights) -> None:
+        with self._running(0):
+            self.model.load(weights)
+
+    def _live(self) -> list[Tensor]:
+        return [*self.model.state_dict().values(), *self.optimizer.state()]
+
+    def state(self) -> list[Array]:
+        return [download(tensor) for tensor in self._live()]
+
+    def restore(self, arrays: list[Array]) -> None:
+        for tensor, array in zip(self._live(), arrays, strict=True):
+            tensor.copy_(torch.tensor(array).view(tensor.shape))
+
+    def epoch(
+        self,
+        seen: Lists,
+        confidences: Floats,
+        random: np.random.Generator,
+        advance: Callable[[float], None],
+        askers: tuple[Codes, Codes] | None = None,
+    ) -> float:
+        """With context, `seen` has a list for each user and occasion, which `askers` names."""
+        n_items = len(self.model.encoder.item.weight)
+        sampler = Sampler(seen, confidences, n_items, self.recipe, self.device)
+        total = self.team.total(sampler.rows)
+        steps, loss = math.ceil(total / self.batch), torch.zeros((), device=self.device)
+        random = np.random.default_rng([new_key(random), self.team.rank])
+        share = math.ceil(sampler.rows / steps) if self.team.size > 1 else self.batch
+        lookup = None if askers is None else [upload(codes, self.device) for codes in askers]
+        with self._running(new_key(random)):
+            self.model.train()
+            for batch in islice(self._batches(sampler, share, random), steps):
+                loss += self.find_gradients(batch, lookup)
+                self.optimizer.step()
+                advance(1 / steps)
+        return self.team.total(float(loss)) * self.batch / max(1, total)
+
+    def _batches(
+        self, sampler: Sampler, size: int, random: np.random.Generator
+    ) -> Iterator[Samples]:
+        """In a team, empty ones follow without end, since every member takes every step."""
+        rest = nothing = Samples(*(torch.zeros(0, device=self.device).int() for _ in range(4)))
+        for chunk in sampler.epoch(random):
+            if len(rest.users):
+                both = zip(rest, chunk, strict=True)
+                chunk = Samples(*(None if b is None else torch.cat([a, b]) for a, b in both))  # type: ignore[arg-type,list-item]
+            whole = len(chunk.users) // size * size
+            yield from map(chunk.take, spans(whole, size))
+            rest = chunk.take(slice(whole, None))
+        yield from chain(
+            [rest] * bool(len(rest.users)), repeat(nothing) if self.team.size > 1 else ()
+        )
+
+    def find_gradients(self, batch: Samples, askers: list[Tensor] | None = None) -> Tensor:
+        """Of the whole team's batch. Returns this member's part of its loss."""
+        users, items, recipe, pairwise = (
+            batch.users,
+            batch.items,
+            self.recipe,
+            self.recipe.loss == "bpr",
+        )
+        if pairwise and batch.rivals is not None:
+            users, items = users.repeat(2), torch.cat([items, batch.rivals])
+        users, occasions = (codes[users] for codes in askers) if askers else (users, None)
+        encoder = self.model.encoder
+        user, item, paying = encoder(users, items, occasions)
+        with torch.autocast(self.device.type, torch.bfloat16, self.is_on_gpu):
+            scores = self.score(user, item).float()
+        if pairwise:
+            losses = pairwise_losses(recipe, *scores.view(2, len(batch.users)))
+        else:
+            losses = pointwise_losses(recipe, scores, (batch.weights > 0).float())
+        loss, scale = (losses * batch.weights.abs()).sum() / self.batch, 1 / self.batch
+        if recipe.dense_updates:
+            paying, scale = (encoder.user.weight, encoder.item.weight), 1 / self.team.size
+        # What does not depend on the batch is paid once, not by every member.
+        shared = (
+            self.model.penalty(recipe, paying[0], paying[1], scale * self.team.size)
+            / self.team.size
+        )
+        (loss + shared).backward()  # type: ignore[no-untyped-call]
+        self.team.sum_gradients(self.dense, self.tables)
+        return loss.detach()
+
+    @contextmanager
+    def _running(self, seed: int) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.threads)
+        try:
+            with seeded(seed, self.device):
+                yield
+        finally:
+            torch.set_num_threads(before)

@@ -1,0 +1,86 @@
+"""Bringing tables of features, and a log's context, to the codes of its rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from neuralcf.data.features import Features, FeatureTable
+from neuralcf.data.ids import IdMap
+from neuralcf.data.interactions import Interactions
+from neuralcf.errors import DataError, SettingError
+
+Tables: TypeAlias = dict[str, FeatureTable]
+"""By side: "user" or "item"."""
+_KINDS = {
+    "categories": "{} ({:,} categories)",
+    "number": "{} (a number)",
+    "vector": "{} ({:,} numbers)",
+}
+
+
+def read_tables(reading: dict[str, Any], **sources: Any) -> Tables:
+    from neuralcf.data.reading.feature_tables import read_feature_table
+
+    headings = reading.get("columns", {})
+    return {
+        side: read_feature_table(source, side, headings.get(side, ""))
+        for side, source in sources.items()
+        if source is not None
+    }
+
+
+def featured(events: Interactions, tables: Tables) -> Interactions:
+    """The rows with the features of their own users, items and occasions."""
+    features = dict(events.features)
+    for side, table in tables.items():
+        ids = events.user_ids if side == "user" else events.item_ids
+        codes = ids.encode(table.ids.values)
+        if (codes < 0).all():
+            raise DataError(
+                f"the table of {side} features has none of the log's ids: its own are like "
+                f"{table.ids.values[0]!r}, and the log's like {ids.values[0]!r}"
+            )
+        columns = {name: values[codes >= 0] for name, values in table.columns.items()}
+        own = Features.learned_from(columns, side)
+        features[side] = own.take(slice(0)).placed(len(ids), codes[codes >= 0], own.fields)
+    if events.context:
+        twice = {name: np.concatenate([values] * 2) for name, values in events.context.items()}
+        # Each distinct occasion stands for many rows, so even a value of one of them repeats.
+        features["context"] = Features.learned_from(twice, "context").take(
+            slice(events.n_occasions)
+        )
+    return replace(events, features=features) if features else events
+
+
+def describe_features(events: Interactions, tables: Tables) -> Iterator[str]:
+    given = {side: table.columns for side, table in tables.items()} | {"context": events.context}
+    for side, own in events.features.items():
+        kinds = (_KINDS[one["kind"]].format(one["name"], len(one["values"])) for one in own.specs)
+        unused = ", ".join(name for name in given.get(side, ()) if name not in own.names)
+        yield f"{side.title()} features: {', '.join(kinds)}" + (unused and f"; of no use: {unused}")
+
+
+def bare(events: Interactions) -> Interactions:
+    """The rows without features or context, for a model that takes none."""
+    if not (events.features or events.context):
+        return events
+    rows = replace(events, features={}, context={}, occasions=None)
+    rows.__dict__["has_order"] = events.has_order
+    return rows
+
+
+def with_table(features: Features, ids: IdMap, table: FeatureTable | None) -> Features:
+    """Trained features for `ids`, which may have grown, with the table's rows put in."""
+    if table is None:
+        return features.placed(len(ids), np.empty(0, int), features.encode({}, 0))
+    if missing := [name for name in features.names if name not in table.columns]:
+        raise DataError(f"the table lacks {missing[0]!r}, which the model was trained with")
+    fields = features.encode(table.columns, len(table.ids))
+    return features.placed(len(ids), ids.encode(table.ids.values), fields)
+
+
+def refuse_unknown_sides(features: dict[str, Features], sides: list[str]) -> None:
+    if new := [side for side in sides if side not in features]:
+        raise SettingError(f"the model was trained without {new[0]} features: train it again")

@@ -1,0 +1,81 @@
+"""A model over HTTP. The libraries of the `serve` extra load on first use."""
+
+import ipaddress
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+from neuralcf.checks import whole
+from neuralcf.errors import SettingError
+from neuralcf.extras import import_extra
+from neuralcf.files import FilePath
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_SHORTEST_TOKEN = 16
+
+
+def create_app(
+    path: FilePath,
+    *,
+    token: str | None = None,
+    hosts: Sequence[str] | None = _LOOPBACK_NAMES,
+    threads: int | None = None,
+) -> Any:
+    """An ASGI application that serves a model file, and each file that replaces it.
+
+    `hosts` are the names that the Host header may have; None takes any, and needs a `token`.
+    """
+    for package in "fastapi", "prometheus_client":
+        import_extra(package, "serve")
+    from neuralcf.server.app import build
+
+    if token is None and hosts is None:
+        raise SettingError(
+            "other machines could read every user's history: set a token (NEURALCF_TOKEN)"
+        )
+    if token is not None and not (len(token) >= _SHORTEST_TOKEN and _is_one_word(token)):
+        raise SettingError(f"a token needs {_SHORTEST_TOKEN} ASCII characters or more, no spaces")
+    return build(path, token, hosts, threads)
+
+
+def serve(
+    path: FilePath,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    allow_hosts: Sequence[str] = (),
+    threads: int | None = None,
+) -> None:
+    """Serve a model file until interrupted. An address other than loopback needs a `token`."""
+    from neuralcf.training.run import Run, console_for
+
+    uvicorn, name = import_extra("uvicorn", "serve"), f"[{host}]" if ":" in host else host
+    is_local = _is_loopback(host)
+    hosts = [*_LOOPBACK_NAMES, name, *allow_hosts] if is_local or (allow_hosts and token) else None
+    app = create_app(path, token=token, hosts=hosts, threads=threads)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, whole(0, 65535)("port", port)), family=family)
+    except OSError as error:
+        raise SettingError(f"cannot listen on {name}:{port}: {error.strerror}") from error
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        Run(1, console_for(True)).say(
+            f"Serving {path} at http://{name}:{listener.getsockname()[1]}"
+        )
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, proxy_headers=False, server_header=False
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def _is_one_word(text: str) -> bool:
+    return text.isascii() and text.isprintable() and " " not in text
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

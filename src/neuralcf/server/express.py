@@ -1,0 +1,65 @@
+"""The commonest request, `GET /recommend?user=U&k=N`, answered in batches.
+
+Routing and validating it would take FastAPI longer than scoring does. Requests that wait together
+are scored together on a worker thread, and no request is held back for company.
+"""
+
+import asyncio
+import re
+from collections import defaultdict
+from functools import partial
+from urllib.parse import unquote_plus
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from neuralcf.models.answers import Ask
+from neuralcf.server.gate import send_json
+from neuralcf.server.schema import MOST_K, Wish
+from neuralcf.server.service import Json
+from neuralcf.server.watcher import Watcher
+
+_PLAIN = re.compile(r"user=([^&]+)(?:&k=([1-9][0-9]{0,3}))?")
+_USUAL_K, _MOST_TOGETHER = Wish.model_fields["k"].default, 32
+
+Waiting = list[tuple[str, asyncio.Future[Json]]]
+
+
+class Express:
+    def __init__(self, app: ASGIApp, watcher: Watcher, threads: int) -> None:
+        self.app, self.watcher, self.idle = app, watcher, threads
+        self.waiting: defaultdict[int, Waiting] = defaultdict(list)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_ours = scope.get("path") == "/recommend" and scope.get("method") == "GET"
+        plain = _PLAIN.fullmatch(scope["query_string"].decode("latin-1")) if is_ours else None
+        if not plain or (k := int(plain[2] or _USUAL_K)) > MOST_K:
+            await self.app(scope, receive, send)
+            return
+        loop = asyncio.get_running_loop()
+        if self.idle and not self.waiting:
+            loop.call_soon(self._dispatch)  # After the other requests that have just been read.
+        answer = loop.create_future()
+        self.waiting[k].append((unquote_plus(plain[1]), answer))
+        await send_json(send, 200, await answer)
+
+    def _dispatch(self) -> None:
+        while self.idle and self.waiting:
+            k = next(iter(self.waiting))
+            queue = self.waiting.pop(k)
+            if rest := queue[_MOST_TOGETHER:]:
+                self.waiting[k] = rest
+            batch, self.idle = queue[:_MOST_TOGETHER], self.idle - 1
+            work = partial(self.watcher.service.for_users, [user for user, _ in batch], Ask(k))
+            job = asyncio.get_running_loop().run_in_executor(None, work)
+            job.add_done_callback(partial(self._deliver, batch))
+
+    def _deliver(self, batch: Waiting, job: asyncio.Future[list[Json]]) -> None:
+        self.idle += 1
+        self._dispatch()
+        for number, (_, answer) in enumerate(batch):
+            if answer.done():  # Its request was cancelled.
+                continue
+            if error := job.exception():
+                answer.set_exception(error)
+            else:
+                answer.set_result(job.result()[number])

@@ -1,0 +1,87 @@
+"""What requests and answers look like, and their limits."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
+
+MOST_BYTES, MOST_K, MOST_LISTS, MOST_HISTORY = 1 << 20, 1000, 1000, 10_000
+_MOST_EXPLAINED = 100
+
+Id = str | StrictInt
+History = Annotated[list[Id], Field(max_length=MOST_HISTORY)]
+Context = Annotated[dict[str, Id | float] | None, Field(description="Context columns' values.")]
+
+
+class Filters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    k: int = Field(default=10, ge=1, le=MOST_K, description="The length of a list.")
+    allow: list[Id] | None = Field(default=None, description="List only these items.")
+    deny: list[Id] | None = Field(default=None, description="Never list these items.")
+
+
+class Wish(Filters):
+    user: Id | None = None
+    history: History | None = Field(default=None, description="Someone new's items, oldest first.")
+    exclude_seen: bool = True
+    explain: int = Field(
+        default=0, ge=0, le=10, description="How many reasons to give for each item."
+    )
+
+    @model_validator(mode="after")
+    def _names_one_person(self) -> Self:
+        if (self.user is None) == (self.history is None):
+            raise ValueError("give either user or history")
+        if self.explain and self.k > _MOST_EXPLAINED:
+            raise ValueError(f"with explain, k is at most {_MOST_EXPLAINED}")
+        return self
+
+
+class FullWish(Wish):
+    context: Context = None
+
+
+class Batch(Filters):
+    context: Context = None
+    users: list[Id] | None = Field(default=None, max_length=MOST_LISTS)
+    histories: list[History] | None = Field(default=None, max_length=MOST_LISTS)
+    exclude_seen: bool = True
+
+    @model_validator(mode="after")
+    def _names_one_kind(self) -> Self:
+        if (self.users is None) == (self.histories is None):
+            raise ValueError("give either users or histories")
+        return self
+
+
+class Likeness(Filters):
+    item: Id
+
+
+class Item(BaseModel):
+    item_id: Id
+    item_name: str | None = Field(default=None, description="Only if the model has names.")
+
+
+class Scored(Item):
+    score: float
+    because: list[Item] | None = Field(default=None, description="Only with explain.")
+
+
+class Similar(BaseModel):
+    items: list[Scored]
+
+
+class Answer(Similar):
+    popular: bool = Field(
+        description="Nothing is known of this person, so these are popular items."
+    )
+    unknown_items: list[Id] | None = Field(default=None, description="Only for a history.")
+
+
+class Answers(BaseModel):
+    results: list[Answer]
+
+
+class Items(BaseModel):
+    items: list[Item]
