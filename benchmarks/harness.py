@@ -30,11 +30,12 @@ def paper_file(ending):
 
 
 def peer(job, **arguments):
-    """Run a function of peers.py in the peers' own environment, and return its result."""
+    """Run a peer's job in the peers' own environment, and return its result."""
     python = HERE.parent / ".venv-peers" / "bin" / "python"
     if not python.exists():
         sys.exit("The peers are not installed: run make peers")
-    command = [python, HERE / "peers.py", job, json.dumps(arguments, default=str)]
+    script = "peers_recbole.py" if job.startswith("recbole") else "peers.py"
+    command = [python, HERE / script, job, json.dumps(arguments, default=str)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)

@@ -7,10 +7,8 @@ briefly and times the fastest.
 import json
 import os
 import sys
-import tempfile
 import time
 from itertools import islice, pairwise, product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,40 +35,6 @@ def use_fastest_threads(trial):
         return min(timed(trial) for _ in range(2))
 
     torch.set_num_threads(min({1, CORES}, key=trial_with))
-
-
-def recbole_epoch(path):
-    """Seconds for an epoch of RecBole's NeuMF at the paper's size, without dropout."""
-    for old, new in {"float": float, "float_": float, "complex_": complex, "unicode_": str}.items():
-        setattr(np, old, new)  # RecBole still uses these.
-    from recbole.config import Config
-    from recbole.data import create_dataset, data_preparation
-    from recbole.model.general_recommender import NeuMF
-    from recbole.trainer import Trainer
-
-    pairs = read_pairs(path).set_axis(["user_id:token", "item_id:token"], axis=1)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        Path("log").mkdir()
-        pairs.to_csv("log/log.inter", sep="\t", index=False)
-        settings = {
-            "data_path": folder,
-            "load_col": {"inter": ["user_id", "item_id"]},
-            "eval_args": {"split": {"RS": [1, 0, 0]}, "order": "RO", "group_by": "none"},
-            "mf_embedding_size": 8,
-            "mlp_embedding_size": 32,
-            "mlp_hidden_size": [32, 16, 8],
-            "dropout_prob": 0.0,
-            "train_batch_size": ROWS_A_STEP,
-            "train_neg_sample_args": {"distribution": "uniform", "sample_num": NEGATIVES},
-            "use_gpu": False,
-        }
-        del sys.argv[1:]  # RecBole would read them.
-        config = Config(model="NeuMF", dataset="log", config_dict=settings)
-        batches, _, _ = data_preparation(config, create_dataset(config))
-        trainer = Trainer(config, NeuMF(config, batches.dataset))
-        use_fastest_threads(lambda: trainer._train_epoch(islice(batches, 300), 0))
-        return timed(lambda: trainer._train_epoch(batches, 0))
 
 
 def torch_epoch(path, factors, layers):
@@ -118,7 +82,7 @@ def torch_epoch(path, factors, layers):
 
 
 def cornac_top_ten(path):
-    """Seconds for Cornac's NeuMF to give every user's top 10 unseen items."""
+    """Seconds for Cornac's NeuMF to give every user's top 10 unseen items, one user at a time."""
     from cornac.data import Dataset
     from cornac.models import NeuMF
 

@@ -1,6 +1,6 @@
 """Daily updates against a full retrain, on Online Retail.
 
-python benchmarks/updates.py [--until 2011-11-09] [--days 7] [neumf] [fusion] ...
+python benchmarks/updates.py [--until 2011-11-09] [--days 7] [--seeds 3] [neumf] [fusion] ...
 
 Both models have the rows before `--until`, and are tested on the 30 days from then on.
 """
@@ -23,19 +23,17 @@ def timed(work):
     return time.perf_counter() - started
 
 
-def compare(kind, events, until, count, threads, report):
+def compare(base, events, until, count, threads):
+    """NDCG@10 when stale, updated and retrained; seconds of the slowest update and a retrain."""
     day = events.times.astype("datetime64[D]")
     days = np.unique(day[day < until])[-count:]
     test = events.select((day >= until) & (day < until + 30))
-    model, fresh = kind().fit(events.select(day < days[0]), threads=threads), kind()
+    model, fresh = base.but().fit(events.select(day < days[0]), threads=threads), base.but()
     stale = ncf.evaluate(model, test)["ndcg"]
     batches = [events.select(day == one) for one in days]
     slowest = max(timed(lambda r=rows: model.partial_fit(r, threads=threads)) for rows in batches)
     whole = timed(lambda: fresh.fit(events.select(day < until), threads=threads))
-    ours, theirs = (ncf.evaluate(one, test)["ndcg"] for one in (model, fresh))
-    measured = f"{ours:.4f} against {theirs:.4f}: {ours / theirs:.0%} (not updated: {stale:.4f})"
-    report.add(f"{kind.__name__}: NDCG@10", measured, f"{QUALITY:.0%}", ours >= QUALITY * theirs)
-    report.speed(f"{kind.__name__}: the slowest update", slowest, whole, round(1 / TIME))
+    return stale, *(ncf.evaluate(one, test)["ndcg"] for one in (model, fresh)), slowest, whole
 
 
 def main():
@@ -43,11 +41,17 @@ def main():
     parser.add_argument("models", nargs="*", default=["neumf", "fusion"])
     parser.add_argument("--until", type=np.datetime64, default=np.datetime64("2011-11-09"))
     parser.add_argument("--days", type=int, default=7)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int)
     arguments, report = parser.parse_args(), Report()
     events = ncf.read(data_folder() / "raw" / "online-retail.csv.gz")
     for kind in map(model_named, arguments.models):
-        compare(kind, events, arguments.until, arguments.days, arguments.threads, report)
+        how = events, arguments.until, arguments.days, arguments.threads
+        runs = [compare(kind(random_state=seed), *how) for seed in range(arguments.seeds)]
+        (stale, ours, theirs, slowest, whole), name = np.mean(runs, axis=0), kind.__name__
+        measured = f"{ours:.4f} against {theirs:.4f}: {ours / theirs:.0%} (stale: {stale:.4f})"
+        report.add(f"{name}: NDCG@10", measured, f"{QUALITY:.0%}", ours >= QUALITY * theirs)
+        report.speed(f"{name}: the slowest update", slowest, whole, round(1 / TIME))
     report.finish()
 
 

@@ -188,10 +188,15 @@ def test_similar_items_are_of_the_same_club(model):
 
 
 def test_reasons_are_the_items_that_count(model):
-    history = club_items(0, range(4)) + club_items(1, range(4))
-    lists = model.recommend_for(history, k=4, explain=1)
-    agree = [why[0][:5] == item[:5] for item, why in lists[["item_id", "because"]].values if why]
-    assert (len(agree) >= 3 and np.mean(agree) >= 0.75) if is_personal(model) else not agree
+    def score(history):
+        return model.recommend_for(history, allow=["club0-9"])["score"][0]
+
+    history = ["club1-0", "club0-1", "club0-2", "club2-0"]
+    falls = {item: score(history) - score([i for i in history if i != item]) for item in history}
+    (why,) = model.recommend_for(history, allow=["club0-9"], explain=2)["because"]
+    best = sorted((fall for fall in falls.values() if fall > 1e-5), reverse=True)[:2]
+    assert [falls[item] for item in why] == pytest.approx(best, abs=1e-3)
+    assert why[0].startswith("club0") if is_personal(model) else not why
     for why in model.recommend("user-3", k=2, explain=3)["because"]:
         assert len(why) <= 3
         assert set(why) <= set(model.seen("user-3"))

@@ -27,10 +27,10 @@ from neuralcf.training.validation import Validation
 BYTES_A_WEIGHT = 24
 _RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.1}
 _FEW_STEPS, _MOST_BOOST = 400, 20
-_WARM_UP_STEPS = 2000
+_WARM_UP_STEPS, _AUTOGRAD_WARM_UP_STEPS = 2000, 800
 _BATCH, _AUTOGRAD_STEPS, _LARGEST_BATCH = 256, 300, 16_384
 # The old pairs have been learned to the best epoch already, so an update goes gently.
-_UPDATE_PASSES, _PASSES_IF_ALL_NEW, _OLD_FOR_NEW, _UPDATE_RATE = 5, 80, 8, 0.5
+_UPDATE_PASSES, _PASSES_IF_ALL_NEW, _OLD_FOR_NEW, _UPDATE_RATE = 5, 50, 8, 0.5
 
 
 class SampledModel(IterativeModel):
@@ -122,7 +122,8 @@ class SampledModel(IterativeModel):
             return partial(trainer.epoch, lists, weights, random, askers=askers)
 
         # At first a network learns only popularity, and its validation figure stands still.
-        warm_up = round(_WARM_UP_STEPS * self.recipe.batch_size / self._rows(events, run))
+        steps = _WARM_UP_STEPS if self.fits_engine(events, run) else _AUTOGRAD_WARM_UP_STEPS
+        warm_up = round(steps * self.recipe.batch_size / self._rows(events, run))
         return Training(trainer, epoch_on, random, warm_up, self.averaging)
 
     def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:

@@ -18,7 +18,7 @@ from neuralcf.timeline import Histories
 _MOST_USERS, _MOST_DIRECTIONS, _MOST_ITEMS = 5000, 96, 1000
 _RIVALS = 768
 _NEGATIVES = 64  # For each item. With training's 4, the top of the list is much less sharp.
-_STEPS, _PROBE, _SETTLED = 6, 0.5, 0.01
+_STARTS, _STEPS, _PROBE, _SETTLED = 40, 6, 0.5, 0.01
 _STEP_SIZES = np.array([0, 0.125, 0.25, 0.5, 1], np.float32)
 
 
@@ -26,6 +26,8 @@ class _Prior(NamedTuple):
     mean: Floats
     directions: Floats
     """The principal axes of the users' rows, each one standard deviation long."""
+    starts: Floats
+    """Some users' places along the axes. Under a tower, the loss has several valleys."""
     calibration: Floats
     """The slope and the offset that make a logit of a score, whatever loss it was trained by."""
     rivals: Codes
@@ -54,6 +56,8 @@ def _prior_of(scorer: VectorScorer, seen: Lists) -> _Prior:
     variances, axes = np.linalg.eigh(product((rows - mean).T, rows - mean) / len(rows))
     kept = np.flatnonzero(variances > 1e-6 * max(variances[-1], 1e-20))[-_MOST_DIRECTIONS:]
     directions = np.ascontiguousarray((axes[:, kept] * np.sqrt(variances[kept])).T)
+    some = np.vstack([mean, rows[: 0 if scorer.is_linear else _STARTS]]) - mean
+    starts = some @ directions.T / variances[kept]
 
     own = seen.codes[seen.starts[users] + random.integers(seen.lengths[users])]
     others = distinct_unseen(seen.take(users), _NEGATIVES, n_items, 0)
@@ -68,7 +72,7 @@ def _prior_of(scorer: VectorScorer, seen: Lists) -> _Prior:
     chances = np.minimum(_RIVALS * odds / odds.sum(), 1) if n_items > _RIVALS else np.ones(n_items)
     rivals = np.flatnonzero(random.random(n_items) < chances).astype(np.int32)
     shares = (1 / chances[rivals] / n_items).astype(np.float32)
-    return _Prior(mean, directions, calibration, rivals, shares)
+    return _Prior(mean, directions, starts, calibration, rivals, shares)
 
 
 def _fit(scorer: VectorScorer, prior: _Prior, history: Codes) -> Floats:
@@ -90,18 +94,19 @@ def _fit(scorer: VectorScorer, prior: _Prior, history: Codes) -> Floats:
         slope, offset = prior.calibration
         return np.asarray(signs * (slope * scores.reshape(len(points), -1) + offset))
 
-    point, eye = np.zeros(size, np.float32), np.eye(size, dtype=np.float32)
-    margins = margins_at(point[None])[0]
+    def best_of(points: Array) -> tuple[Array, Array, float]:
+        tried = margins_at(points)
+        losses = (np.logaddexp(0, -tried) * counts).sum(1) + np.square(points).sum(1) / 2
+        return points[losses.argmin()], tried[losses.argmin()], losses.min()
+
+    (point, margins, loss), eye = best_of(prior.starts), np.eye(size, dtype=np.float32)
     for step in range(_STEPS):
         if step == 0 or not scorer.is_linear:
             slopes = (margins_at(point + _PROBE * eye) - margins) / np.float32(_PROBE)
-        doubts = sigmoid(-margins)
+        doubts, before = sigmoid(-margins), loss
         curvature = product(slopes * (counts * doubts * (1 - doubts)), slopes.T) + eye
         move = np.linalg.solve(curvature, (slopes * (counts * doubts)).sum(1) - point)
-        points = point + _STEP_SIZES[:, None] * move
-        tried = margins_at(points)
-        losses = (np.logaddexp(0, -tried) * counts).sum(1) + np.square(points).sum(1) / 2
-        point, margins = points[losses.argmin()], tried[losses.argmin()]
-        if losses[0] - losses.min() <= _SETTLED * losses[0]:
+        point, margins, loss = best_of(point + _STEP_SIZES[:, None] * move)
+        if before - loss <= _SETTLED * before:
             break
     return np.asarray(prior.mean + product(point[None], prior.directions)[0])
