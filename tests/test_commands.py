@@ -40,7 +40,7 @@ def test_the_main_job(command, shop):
 
 @pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.csv.gz", "r.parquet", "r.jsonl", "r.json"])
 def test_recommending_to_all_in_pieces(command, shop, monkeypatch, name):
-    monkeypatch.setattr(sys.modules["neuralcf.cli.recommend"], "_ROWS_A_PIECE", 100)
+    monkeypatch.setattr(sys.modules["neuralcf.cli.lists"], "_ROWS_A_PIECE", 100)
     command(f"recommend shop.ncf --all -k 3 -o {name}")
     written = {
         "csv": pd.read_csv,
@@ -97,7 +97,7 @@ def test_ids_stay_text_in_spreadsheets_and_terminals(command):
         ("train orders.csv -o .", "folder"),
         ("train orders.csv", "--output"),
         ("train orders.csv -o m.ncf --colour red", "--colour"),
-        ("recommend shop.ncf", "--user ID or --all"),
+        ("recommend shop.ncf", "--user ID, --history IDS or --all"),
         ("recommend shop.ncf --user nobody", "'nobody'"),
         ("recommend shop.ncf --all -o recs.doc", ".parquet"),
         ("recommend orders.csv --all", "not a neuralcf model"),
@@ -137,3 +137,51 @@ def test_help_needs_no_heavy_import_and_models_need_no_torch():
         "import neuralcf; neuralcf.NeuMF; assert 'torch' not in sys.modules"
     )
     assert b"recommend" in subprocess.check_output([sys.executable, "-c", program])
+
+
+def listed(printed):
+    return [row["item_id"] for row in json.loads(printed.out)]
+
+
+def test_a_history_with_reasons(command, shop):
+    printed = command(
+        "recommend shop.ncf --history club1-1,ghost --history club1-2 --explain --json"
+    )
+    expected = ncf.load("shop.ncf").recommend_for(["club1-1", "club1-2"], explain=3)
+    assert json.loads(printed.out) == expected.to_dict("records")
+    assert "'ghost'" in printed.err
+    assert "most popular" in command("recommend shop.ncf --history ''").err
+    assert "; club3-" in command("recommend shop.ncf --user user-3 --explain").out
+    for name in "why.csv", "why.parquet":
+        command(f"recommend shop.ncf --all --explain -k 5 -o {name}")
+    assert len(pd.read_parquet("why.parquet")["because"][0]) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "club2-1\r\nclub2-2\r\n\r\nclub2-3",
+        'sku\n"club2-1"\nclub2-2\nclub2-3\n',
+        "stock;SKU\n1;club2-1\n4;club2-2\n2;club2-3\n",
+        '{"item": "club2-1"}\n{"item": "club2-2"}\n{"item": "club2-3"}\n',
+    ],
+)
+def test_filters_from_options_and_files(command, shop, text):
+    Path("stock").write_text(text, encoding="utf-16" if ";" in text else "utf-8-sig")
+    options = "--allow-file stock --allow club0-0 --deny club2-2 --json"
+    assert set(listed(command(f"recommend shop.ncf --user user-1 {options}"))) == {
+        "club0-0",
+        "club2-1",
+        "club2-3",
+    }
+    assert listed(command(f"similar shop.ncf --item club2-1 {options}")) == ["club2-3"]
+
+
+def test_similar_items_and_embeddings_as_files(command, shop):
+    model = ncf.load("shop.ncf")
+    command("similar shop.ncf --all -k 2 -o similar.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("similar.parquet"), model.similar_items(k=2))
+    command("embeddings shop.ncf --users -o users.parquet")
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("users.parquet").set_index("user_id"), model.embeddings("users")
+    )

@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import neuralcf as ncf
@@ -20,7 +21,7 @@ FOLDER = Path(__file__).parent / "formats"
 
 
 def answers(model):
-    lists = model.recommend(["user-0", "user-1"], k=4)
+    lists = model.recommend(["user-0", "user-1"], k=4, deny="cold")
     return {"settings": json.loads(json.dumps(model.get_params())), **lists.to_dict("list")}
 
 
@@ -57,10 +58,24 @@ def write_samples():
         **{name: {"factors": 2, "epochs": 2} for name in ("gmf", "mf", "ials")},
     }
     parts = {name: small[name] for name in ("ease", "itemknn", "ials", "mf", "history")}
+    small |= {name: {"factors": 2, "epochs": 2} for name in ("fm", "afm", "ngcf", "lightgcn")}
+    small |= {name: {"factors": 2, **tower} for name in ("deepfm", "nfm")}
     small["fusion"] = {"parts": parts | {"nearby": small["ease"]}, "shortlist": 10}
     models = {name: kind(**small.get(name, {})).fit(events) for name, kind in MODELS.items()}
     few = np.isin(events.users, events.user_ids.encode(["user-0", "user-1", "user-20", "user-21"]))
     models["dense-ease"] = ncf.EASE().fit(events.select(few))
+    items = pd.DataFrame({"item_id": [*events.item_ids.values, "cold"]})
+    items = items.assign(
+        tags=items["item_id"].str[:5] + "|" + items["item_id"].str[-1], size=items.index % 7
+    )
+    busy = ncf.read(
+        rows.assign(title=rows["item_id"].str.upper(), hour=rows["timestamp"] % 3),
+        name="title",
+        context="hour",
+    )
+    small["fusion"]["parts"] = {"itemknn": small["itemknn"], "features": small["mf"]}
+    for name in "neumf", "afm", "fusion":
+        models[f"featured-{name}"] = MODELS[name](**small[name]).fit(busy, item_features=items)
     (folder := FOLDER / str(FORMAT_VERSION)).mkdir()
     for name, model in models.items():
         model.save(folder / f"{name}.ncf")

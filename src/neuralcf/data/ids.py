@@ -1,5 +1,6 @@
 """The one place where the caller's ids become row numbers and back."""
 
+import math
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -32,8 +33,10 @@ def as_integers(texts: Iterable[str]) -> Array | None:
 
 def as_id_array(ids: Any) -> Array:
     """One id or many, as a flat array that has changed none of them."""
-    if hasattr(ids, "__array__") and np.ndim(ids):
-        if np.prod(np.shape(ids)[1:]) > 1:
+    if isinstance(ids, str | int):
+        return np.array([ids], object)
+    if hasattr(ids, "__array__") and (shape := np.shape(ids)):
+        if math.prod(shape[1:]) > 1:
             raise DataError("ids come as one list or column, not as a table: pick the column")
         return np.asarray(ids).ravel()
     many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)

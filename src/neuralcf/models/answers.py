@@ -46,7 +46,7 @@ def named(ids: Any) -> str:
 
 def known_codes(ids: IdMap, wanted: Any, noun: str, advice: str = "") -> Codes:
     codes = ids.encode(wanted)
-    if len(codes) and codes.min() < 0:
+    if np.count_nonzero(codes < 0):
         missing = named(as_id_array(wanted)[codes < 0])
         raise UnknownIdError(f"the model was not trained on {noun} {missing}{advice}")
     return codes

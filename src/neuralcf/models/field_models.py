@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class FieldModel(ComposedModel):
     """The user, the item and each feature are a field, with a vector and a weight of its own."""
 
+    pace = 2.5
+
     l2: float = 0.01
 
     @abstractmethod

@@ -43,8 +43,8 @@ def _frame(columns: dict[str, Array], rows: int) -> "pd.DataFrame":
         return pd.array(values, dtype=_text_type()) if is_text else values[None]
 
     blocks = [(block(values), np.array([n])) for n, values in enumerate(columns.values())]
-    header = _header(*columns).view()
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(rows), header)  # type: ignore[no-any-return]
+    index = pd.RangeIndex.from_range(range(rows))
+    return create_dataframe_from_blocks(blocks, index, _header(*columns).view())  # type: ignore[no-any-return]
 
 
 @cache

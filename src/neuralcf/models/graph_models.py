@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from neuralcf.engines.torch.composed import Composed
     from neuralcf.engines.torch.graph import GraphEncoder
 
-_STEPS_AN_EPOCH, _SMALLEST_BATCH = 16, 256
+_STEPS_AN_EPOCH, _SMALLEST_BATCH = 40, 256
 
 
 class GraphModel(ComposedModel):

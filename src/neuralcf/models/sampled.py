@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ _UPDATE_PASSES, _PASSES_IF_ALL_NEW, _OLD_FOR_NEW, _UPDATE_RATE = 5, 50, 8, 0.5
 
 class SampledModel(IterativeModel):
     uses_weights = uses_features = trains_in_teams = True
+    pace: ClassVar[float] = 1
+    """Scales the usual learning rate under autograd."""
 
     negatives: int = 4
     unseen_negatives: bool = True
@@ -87,7 +89,7 @@ class SampledModel(IterativeModel):
             batch, scale = _BATCH, 1
         else:  # PyTorch spends a millisecond on any step, so it takes fewer and longer ones.
             batch = self.usual_batch(rows)
-            scale = math.sqrt((self.batch_size or batch) / _BATCH)
+            scale = self.pace * math.sqrt((self.batch_size or batch) / _BATCH)
         batch = self.batch_size or batch
         # A small log has few steps in an epoch, so each is made larger.
         boost = min(max(1, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)

@@ -1,5 +1,6 @@
 """A model over HTTP. The libraries of the `serve` extra load on first use."""
 
+import gc
 import ipaddress
 import socket
 from collections.abc import Sequence
@@ -67,7 +68,11 @@ def serve(
         config = uvicorn.Config(
             app, log_config=None, access_log=False, proxy_headers=False, server_header=False
         )
-        uvicorn.Server(config).run([listener])
+        gc.freeze()  # Each full collection would walk the compiler's objects, for 50 ms.
+        try:
+            uvicorn.Server(config).run([listener])
+        finally:
+            gc.unfreeze()
 
 
 def _is_one_word(text: str) -> bool:

@@ -1,9 +1,11 @@
 """A file that lists items, such as those in stock."""
 
+import re
+
 from neuralcf.data.reading.names import id_column
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.sources import open_table
-from neuralcf.data.reading.text import as_utf8, first_bytes, opened
+from neuralcf.data.reading.text import ZIP, as_utf8, first_bytes, opened
 from neuralcf.data.reading.vocabulary import candidates
 from neuralcf.files import FilePath
 
@@ -11,10 +13,10 @@ from neuralcf.files import FilePath
 def read_item_ids(path: FilePath) -> list[str]:
     """The column of items of a table with a header, or else each line."""
     with opened(path) as (file, label, folder):
-        if not first_bytes(file).startswith((b"PAR1", b"PK", b"\xd0\xcf", b"{", b"[")):
+        if not first_bytes(file).startswith((b"PAR1", ZIP, b"\xd0\xcf")):
             text = as_utf8(file, label, folder, None)[0].read_text(encoding="utf-8")
             lines = [line.strip() for line in text.split("\n") if line.strip()]
-            if not (lines and _is_header(lines[0])):
+            if not (lines and (_is_header(lines[0]) or re.match(r'\s*(\[\s*)?\{\s*"', text))):
                 return [_unquoted(line) for line in lines]
     with open_table(path, Options(item="id", header=True)) as table:
         (column,) = table.load([id_column(table, "item")])

@@ -46,10 +46,10 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if dispatcher().overloads:
-            return dispatcher()(*arguments)
+        if (jitted := dispatcher()).overloads:
+            return jitted(*arguments)
         with event.install_listener("numba:compile", _Announcer()):
-            return dispatcher()(*arguments)
+            return jitted(*arguments)
 
     call.dispatcher = dispatcher  # type: ignore[attr-defined]
     return cast(Callable[Arguments, Result], call)

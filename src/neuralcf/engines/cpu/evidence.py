@@ -48,6 +48,14 @@ class Shortlister(NamedTuple):
         return picked.union(Lists.of_lengths(wanted, more), len(self.by_popularity))
 
 
+class StandIn(NamedTuple):
+    """Where an id has no rows, only one score means anything, and it is given for all of them."""
+
+    score: int
+    cold_users: Array
+    cold_items: Array
+
+
 class Evidence(NamedTuple):
     scores: Sequence[Scorer]
     """Each is standardised over a user's pool, and then squashed."""
@@ -57,6 +65,7 @@ class Evidence(NamedTuple):
     signals_of: Callable[[Histories], Floats]
     """The user signals of guests."""
     shortlister: Shortlister | None
+    stand_in: StandIn | None = None
 
     def for_guests(self, guests: Histories) -> "Evidence":
         picker = self.shortlister
@@ -67,6 +76,7 @@ class Evidence(NamedTuple):
             pair_signals=[scorer.for_guests(guests) for scorer in self.pair_signals],
             user_signals=self.signals_of(guests),
             shortlister=picker,
+            stand_in=self.stand_in and self.stand_in._replace(cold_users=guests.seen.lengths == 0),
         )
 
     @property
@@ -104,6 +114,12 @@ class Evidence(NamedTuple):
 
         for scorer in self.scores:
             _standardise(fill(next(rows), scorer), items.starts, len(users))
+        if self.stand_in:
+            score, cold_users, cold_items = self.stand_in
+            cold = np.flatnonzero(
+                np.repeat(cold_users[who], items.lengths) | cold_items[items.codes]
+            )
+            features[: len(self.scores), cold] = features[score, cold]
         for scorer in self.pair_signals:
             np.log1p(row := fill(next(rows), scorer), out=row)
         for signal in self.item_signals:

@@ -40,7 +40,7 @@ def aligned(*shape: int, dtype: Any = np.float32) -> Array:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    start = -raw.__array_interface__["data"][0] % 64
     return np.asarray(raw[start : start + size].view(dtype).reshape(shape))
 
 

@@ -5,9 +5,9 @@ and no score needs a sum within a vector. The tower's first layer is split into 
 the item's half, and each is worked out once.
 """
 
+import threading
 from collections.abc import Sequence
-from functools import cache, partial
-from itertools import accumulate
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +48,13 @@ class Head(NamedTuple):
 
 def room_for(head: Head) -> Floats:
     """Memory for `add_head`: each layer's values, then a row of ones for the next one's bias."""
-    widths = head.widths.tolist()
+    return _room(threading.get_ident(), *head.widths.tolist())
+
+
+@lru_cache(256)
+def _room(thread: int, *widths: int) -> Floats:
     room = aligned(sum(widths) + len(widths), PANEL)
-    for end in accumulate(width + 1 for width in widths):
-        room[end - 1] = 1
+    room[np.cumsum(np.add(widths, 1)) - 1] = 1
     return room
 
 

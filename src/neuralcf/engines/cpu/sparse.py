@@ -6,9 +6,8 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.matrices import add_scaled
 from neuralcf.engines.cpu.memory import Pointer, address
-from neuralcf.engines.cpu.vector import WIDTH
+from neuralcf.engines.cpu.vector import WIDTH, load, store
 
 
 class Sparse(NamedTuple):
@@ -142,8 +141,21 @@ def _mix_rows(left: Sparse, table: Floats, out: Floats) -> None:
     whole = width - width % WIDTH
     for row in range(len(out)):
         sums = address(out[row])
-        for at in range(left.lists.starts[row], left.lists.starts[row + 1]):
-            source, scale = address(table) + left.lists.codes[at] * width, left.values[at]
-            add_scaled(sums, source, scale, whole)
-            for column in range(whole, width):
-                sums[column] += scale * source[column]
+        end = left.lists.starts[row + 1]
+        for at in range(left.lists.starts[row], end, 4):  # Four streams keep the memory busier.
+            a, times_a = _term(left, table, at, end)
+            b, times_b = _term(left, table, at + 1, end)
+            c, times_c = _term(left, table, at + 2, end)
+            d, times_d = _term(left, table, at + 3, end)
+            for n in range(0, whole, WIDTH):
+                half = load(sums + n) + times_a * load(a + n) + times_b * load(b + n)
+                store(sums + n, half + times_c * load(c + n) + times_d * load(d + n))
+            for n in range(whole, width):
+                sums[n] += times_a * a[n] + times_b * b[n] + times_c * c[n] + times_d * d[n]
+
+
+@inlined
+def _term(left: Sparse, table: Floats, at: int, end: int) -> tuple[Pointer, np.float32]:
+    """Past the end, the last row counts for nothing."""
+    last = min(at, end - 1)
+    return address(table[left.lists.codes[last]]), left.values[last] * np.float32(at < end)

@@ -17,6 +17,7 @@ _LOW_BITS = 2**31 - 1
 _EMPTY = -(2**63)
 _BARRED, _LOSES_TIES, _EXCLUDED = 1, 2, 4  # An item's roles, as bits.
 _FEW_ALLOWED = 1 / 16
+_NO_CODES = np.empty(0, np.int32)
 
 
 class Top(NamedTuple):
@@ -43,8 +44,6 @@ def top_k(
     `users`; `barred` marks items for all. Targets lose all ties. Other ties go to the lower code.
     """
     k = max(1, min(k, scorer.n_items))
-    top = Top(np.empty((len(users), k), np.int32), np.empty((len(users), k), np.float32))
-
     allowed = None if barred is None else np.flatnonzero(~barred).astype(np.int32)
     allows_few = allowed is not None and len(allowed) <= _FEW_ALLOWED * scorer.n_items
 
@@ -61,16 +60,25 @@ def top_k(
             scores, lists, scorer.n_items, k, excluded=left_out, targets=losers, barred=barred
         )
 
-    def rank(span: slice) -> None:
+    def rank(span: slice) -> Top:
         places = np.arange(span.start, span.stop)
-        top.items[span], top.scores[span] = ranked(places, allows_few and candidates is None)
+        top = ranked(places, allows_few and candidates is None)
         if allowed is not None and scorer.shortlists and not allows_few:
-            for place in places[top.items[span, -1] < 0]:  # Too little of its shortlist was left.
-                top.items[place], top.scores[place] = ranked(np.array([place]), True)
+            for row in np.flatnonzero(top.items[:, -1] < 0):  # Too little of its shortlist is left.
+                top.items[row], top.scores[row] = ranked(places[row : row + 1], True)
+        return top
 
     each = scorer.n_items if candidates is None else 1 + len(candidates.codes) // (1 + len(users))
-    in_parallel(rank, spans(len(users), max(_USERS_A_JOB, _SCORES_A_JOB // each)), threads)
-    return top
+    tops = in_parallel(rank, spans(len(users), max(_USERS_A_JOB, _SCORES_A_JOB // each)), threads)
+    return (
+        tops[0]
+        if len(tops) == 1
+        else Top(*map(np.concatenate, zip(_blank(0, k), *tops, strict=True)))
+    )
+
+
+def _blank(count: int, k: int) -> Top:
+    return Top(np.empty((count, k), np.int32), np.empty((count, k), np.float32))
 
 
 def best_of(
@@ -85,14 +93,11 @@ def best_of(
 ) -> Top:
     """The top of each row of scores or, given `items`, of each list's scores."""
     count = len(scores) if items is None else items.size
-    nothing = Lists(np.zeros(count + 1, np.int64), np.empty(0, np.int32))
-    listed = items is not None
-    if items is None:
-        items = Lists(np.arange(count + 1, dtype=np.int64) * scores.shape[1], nothing.codes)
-    top = Top(np.empty((count, k), np.int32), np.empty((count, k), np.float32))
+    nothing, top = Lists(np.zeros(count + 1, np.int64), _NO_CODES), _blank(count, k)
+    stride = scores.shape[1] if items is None else 0
     roles = np.zeros(n_items, np.uint8) if barred is None else barred.astype(np.uint8)
     marks = excluded or nothing, targets or nothing
-    _select(scores.ravel(), items, listed, *marks, roles, np.empty(k, np.int64), top)
+    _select(scores.ravel(), items or nothing, stride, *marks, roles, np.empty(k, np.int64), top)
     return top
 
 
@@ -106,7 +111,7 @@ def _sortable(bits: Any) -> Any:
 def _select(
     scores: Floats,
     items: Lists,
-    listed: bool,
+    stride: int,
     excluded: Lists,
     targets: Lists,
     roles: Array,
@@ -114,12 +119,12 @@ def _select(
     top: Top,
 ) -> None:
     """Keep a heap of each row's greatest keys: the score, then the two rules for ties."""
-    k, heap = len(keys), address(keys)
+    k, heap, listed = len(keys), address(keys), stride == 0
     for row in range(len(top.items)):
         _assign(roles, targets, row, _LOSES_TIES)
         _assign(roles, excluded, row, _EXCLUDED)
-        first, end = items.starts[row], items.starts[row + 1]
-        end = end if listed else first + len(roles)
+        first = items.starts[row] if listed else row * stride
+        end = items.starts[row + 1] if listed else first + len(roles)
         bar, free = np.float32(-np.inf), k
         for start in range(first, end, WIDTH):
             if start + WIDTH <= end and not any_reaches(load(address(scores) + start), bar):

@@ -1,7 +1,7 @@
 """Encoders that pass embeddings along the edges of the user-item graph."""
 
-import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,15 @@ from torch import Tensor, nn
 
 from neuralcf.arrays import Lists
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.gpu.tensors import upload
 from neuralcf.engines.torch.encoders import Encoded, Encoder
 
 
 class GraphEncoder(Encoder):
+    starts: Tensor
+    ends: Tensor
+    scales: Tensor
+
     def __init__(self, sizes: tuple[int, int], width: int, spread: float, depth: int) -> None:
         super().__init__(sizes, (width, width), spread, {})
         self.sizes, self.depth = sizes, depth
@@ -29,12 +34,16 @@ class GraphEncoder(Encoder):
             edges.codes.astype(np.int64),
             scales[edges.owners] * scales[edges.codes],
         )
-        with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
-            matrix = torch.sparse_csr_tensor(*map(torch.tensor, arrays), size=(edges.size,) * 2)  # type: ignore[misc,arg-type]
-        self.register_buffer("edges", matrix.to(self.user.weight.device), persistent=False)
+        for name, array in zip(("starts", "ends", "scales"), arrays, strict=True):
+            self.register_buffer(name, upload(array, self.user.weight.device), persistent=False)
 
     def from_neighbours(self, nodes: Tensor) -> Tensor:
-        return _SymmetricProduct.apply(self.edges, nodes)  # type: ignore[no-any-return,no-untyped-call]
+        return _SymmetricProduct.apply(self._product, nodes)  # type: ignore[no-any-return,no-untyped-call]
+
+    def _product(self, nodes: Tensor) -> Tensor:
+        """On a CPU, this is three times as quick as a product with a sparse tensor."""
+        bags = self.ends, nodes.detach().contiguous(), self.starts[:-1]
+        return nn.functional.embedding_bag(*bags, mode="sum", per_sample_weights=self.scales)
 
     @abstractmethod
     def propagate(self, nodes: Tensor) -> Tensor: ...
@@ -42,25 +51,26 @@ class GraphEncoder(Encoder):
     def forward(self, users: Tensor, items: Tensor, occasions: Tensor | None = None) -> Encoded:
         own = torch.cat([self.user.weight, self.item.weight])
         rows, final = (users, items + self.sizes[0]), self.propagate(own)
-        user, item, *paying = (
-            nn.functional.embedding(codes, nodes)[:, None]
-            for nodes in (final, own)
-            for codes in rows
+        user, item = (nn.functional.embedding(codes, final)[:, None] for codes in rows)
+        # A node pays for each of its uses, and scaling it is quicker than fetching it so often.
+        uses = torch.zeros_like(own[:, 0]).index_add_(
+            0, torch.cat(rows), own.new_ones(len(users) + len(items))
         )
-        return Encoded(user, item, (paying[0], paying[1]))
+        paying = own * uses.sqrt()[:, None]
+        return Encoded(user, item, (paying[: self.sizes[0]], paying[self.sizes[0] :]))
 
 
 class _SymmetricProduct(torch.autograd.Function):
-    """Autograd would transpose the matrix in every step, not knowing that it need not."""
+    """Autograd does not know that the matrix is its own transpose."""
 
     @staticmethod
-    def forward(context: Any, matrix: Tensor, nodes: Tensor) -> Tensor:
-        context.matrix = matrix
-        return matrix @ nodes
+    def forward(context: Any, product: Callable[[Tensor], Tensor], nodes: Tensor) -> Tensor:
+        context.product = product
+        return product(nodes)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
-        return None, context.matrix @ gradients[0].contiguous()
+        return None, context.product(gradients[0])
 
 
 class Dot(nn.Module):

@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.archive import under
 from neuralcf.arrays import Array, Floats, Weights
-from neuralcf.engines.cpu.evidence import Evidence, Shortlister
+from neuralcf.engines.cpu.evidence import Evidence, Shortlister, StandIn
 from neuralcf.engines.cpu.fusion import Expert, FusionScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.votes import Voters, by_recency, equally
@@ -49,6 +49,10 @@ def evidence_of(
         popular = np.argsort(-known.popularity, kind="stable")
         scouts = Voters.of(known.histories, _recent_and_old)
         shortlister = Shortlister(scouts, similar, known.seen, popular, shortlist)
+    owners = [name for name, several in scorers.items() for _ in several]
+    stand_in = None
+    if "features" in parts:
+        stand_in = StandIn(owners.index("features"), known.seen.lengths == 0, known.popularity == 0)
     evidence = Evidence(
         scores=[scorer for several in scorers.values() for scorer in several],
         pair_signals=repeat_scorers(weights["repeats"], known) if "repeats" in weights else [],
@@ -56,8 +60,8 @@ def evidence_of(
         user_signals=weights["user_signals"],
         signals_of=guest_signals(known, len(weights["user_signals"])),
         shortlister=shortlister,
+        stand_in=stand_in,
     )
-    owners = [name for name, several in scorers.items() for _ in several]
     return evidence, np.array(owners + [""] * (evidence.width - len(owners)))
 
 

@@ -42,8 +42,8 @@ def signals_of(events: Interactions) -> Weights:
         last_basket = ends - ties[np.searchsorted(ties, ends) - 1]
         users += [np.log(absence + 0.01), np.log(np.maximum(last_basket, 1))]
     return {
-        "item_signals": _standardised(items, counts > 0),
-        "user_signals": _standardised(users, seen.lengths > 0),
+        "item_signals": _standardised(items, counts > 0, bool(events.features)),
+        "user_signals": _standardised(users, seen.lengths > 0, bool(events.features)),
     }
 
 
@@ -74,8 +74,12 @@ def _norms(table: Array) -> tuple[Array, Array]:
     return table.mean(1, keepdims=True), np.maximum(table.std(1, keepdims=True), 0.1)
 
 
-def _standardised(signals: list[Array], have_rows: Array) -> Array:
-    mean, spread = _norms((table := np.array(signals))[:, have_rows])
+def _standardised(signals: list[Array], have_rows: Array, has_cold_ids: bool) -> Array:
+    """Ids that have only features are kept within the range that the heads have learned on."""
+    table = np.array(signals)
+    (mean, spread), warm = _norms(table[:, have_rows]), table[:, have_rows]
+    if has_cold_ids:
+        table = table.clip(warm.min(1, keepdims=True), warm.max(1, keepdims=True))
     return np.asarray((table - mean) / spread, np.float32)
 
 

@@ -1,0 +1,47 @@
+"""`device="cuda"` through the public interface. Without a GPU, the CPU device stands in for one."""
+
+import numpy as np
+import pytest
+
+import neuralcf as ncf
+from neuralcf.engines.gpu import devices
+
+from .engine.gpu_support import DEVICE, ON_CUDA
+from .helpers import planted, share_in_own_club
+
+pytest.importorskip("triton")
+ROWS = planted(users=24, clubs=2)
+QUICK = {"epochs": 12, "negatives": 2, "learning_rate": 0.05, "batch_size": 256}
+
+
+@pytest.mark.skipif(ON_CUDA, reason="there is a CUDA device")
+def test_a_missing_device_is_an_error(command):
+    ROWS.to_csv("orders.csv", index=False)
+    assert "'cuda' is missing" in command("train orders.csv -o m.ncf --device cuda", 2).err
+    assert 'must be "cpu"' in command("train orders.csv -o m.ncf --device tpu", 2).err
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ncf.NeuMF(layers=(16, 8), **QUICK),
+        ncf.NeuMF(layers=(16, 8), dropout=0.1, **QUICK),
+        ncf.LightGCN(epochs=20),
+        ncf.Fusion(parts={"ease": {}, "ials": {"factors": 4}, "history": {"epochs": 3}}),
+    ],
+    ids=repr,
+)
+def test_it_trains_there_says_so_and_serves_on_the_cpu(model, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(devices, "resolve", lambda _: DEVICE)
+    model.fit(ROWS, device="cuda", progress=True).save(tmp_path / "m.ncf")
+    assert f"Training on {DEVICE}" in capsys.readouterr().err
+    lists = ncf.load(tmp_path / "m.ncf").recommend(k=2, deny="club0-0")
+    assert share_in_own_club(lists, clubs=2) > 0.9
+    if isinstance(model, ncf.Fusion):
+        with pytest.raises(ncf.SettingError, match="only on the CPU"):
+            model.recommend(device="cuda")
+    else:
+        there = model.recommend(k=2, deny="club0-0", device="cuda")
+        np.testing.assert_allclose(there["score"], lists["score"], atol=1e-3)
+    model.partial_fit(ROWS.iloc[:1].assign(user_id="zed"), device="cuda")
+    assert len(model.recommend("zed")) == 10

@@ -1,0 +1,110 @@
+"""What `partial_fit` makes of new rows. The contract suite checks what each model learns."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import neuralcf as ncf
+from neuralcf.models.change import Change
+from neuralcf.models.learned import Known
+
+from .helpers import planted, share_in_own_club
+
+COLUMNS = ["user_id", "item_id", "timestamp"]
+rows = st.lists(
+    st.tuples(st.integers(0, 4), st.sampled_from(["1", "2", "007", "x"]), st.integers(0, 5))
+)
+
+
+def told(known):
+    """Each row that a model holds, in the caller's terms."""
+    lists, moments = known.histories.timeline
+    users, items = known.user_ids.values[lists.owners], known.item_ids.values[lists.codes]
+    return sorted(zip(users.tolist(), map(str, items), known.clock[moments].tolist(), strict=True))
+
+
+@given(rows, st.lists(rows.filter(len), max_size=3))
+def test_batches_in_any_order_add_up_to_the_log(first, batches):
+    def events(batch):
+        return ncf.read(pd.DataFrame(sorted(set(batch)), columns=COLUMNS))
+
+    first = [(0, "1", 1), (0, "2", 3), *first]
+    known, everything = Known.of(events(first), timed=True), set(first)
+    for batch in batches:
+        change = Change.of(known, events(batch), {})
+        assert change.rows == len(set(batch) - everything)
+        known, everything = change.after, everything | set(batch)
+        assert told(known) == sorted(everything)
+
+
+def test_rows_without_times_and_in_row_order_come_last():
+    frame = pd.DataFrame({"user": "a", "item": list("pqr"), "time": [5, 6, 7]})
+    later = pd.DataFrame({"user": "a", "item": list("zyp")})
+    for how in {}, {"time": ncf.ROW_ORDER}:
+        model = ncf.History(epochs=1).fit(ncf.read(frame, **how)).partial_fit(later)
+        order = "".join(model.item_ids_[model.known_.times.lists.codes])
+        assert order == ("pqrzy" if how else "pqryz")
+        assert model.partial_fit(later).last_update_["rows"] == 0
+
+
+def test_another_kind_of_time_is_refused_and_nothing_is_lost():
+    model = ncf.History(epochs=1).fit(planted())
+    before = model.recommend("user-1")
+    with pytest.raises(ncf.DataError, match="both as dates"):
+        model.partial_fit(planted().assign(timestamp="2024-01-01"))
+    pd.testing.assert_frame_equal(model.recommend("user-1"), before)
+
+
+def test_weights_and_names_are_kept():
+    first = pd.DataFrame(
+        {"user_id": [1, 2], "item_id": [1, 2], "weight": [3, 1], "item_name": ["a", "b"]}
+    )
+    model = ncf.IALS(factors=2).fit(first)
+    model.partial_fit(first.assign(item_id=[1, 3], weight=[5, 2], item_name=["", "c"]))
+    assert model.known_.confidences.tolist() == [5, 1, 2]
+    assert model.known_.item_names.tolist() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("formats/1/*.ncf")), ids=lambda p: p.stem
+)
+def test_a_file_without_times_is_updated(path, tmp_path):
+    model = ncf.load(path)
+    old = pd.DataFrame({"user_id": "user-0", "item_id": model.seen("user-0"), "timestamp": 3})
+    new = pd.DataFrame([("user-0", "fresh", 200), ("zed", "fresh", 201)], columns=COLUMNS)
+    for wanted in 2, 0:
+        assert model.partial_fit(pd.concat([old, new])).last_update_["rows"] == wanted
+        model.save(tmp_path / "m.ncf")
+        model = ncf.load(tmp_path / "m.ncf")
+    assert np.isfinite(model.recommend(["zed", "user-0"])["score"]).all()
+
+
+@pytest.mark.parametrize("model", [ncf.NeuMF(), ncf.Fusion()], ids=repr)
+def test_many_updates_do_not_wear_out_the_old_users(model):
+    everyone = planted(users=360)
+    model.fit(everyone.iloc[: 240 * 7])
+    for first in range(240 * 7, len(everyone), 4 * 7):
+        model.partial_fit(everyone.iloc[first : first + 4 * 7])
+    assert model.chosen_["updates"] == 30
+    assert share_in_own_club(model.recommend(model.user_ids_[:240], k=3)) > 0.9
+
+
+def test_the_command_reads_as_the_first_log_was_read(command):
+    first = planted().assign(quantity=1)
+    first.to_csv("orders.csv", index=False)
+    first.iloc[:3].assign(user_id="zed", quantity=[1, 1, -1]).to_csv("day.csv", index=False)
+    command("train orders.csv -o m.ncf --model ease --where quantity>0")
+    counts = json.loads(command("update m.ncf day.csv --json").out)
+    assert (counts["rows"], counts["users"], len(ncf.load("m.ncf").seen("zed"))) == (2, 1, 2)
+    stamp = Path("m.ncf").stat().st_mtime_ns
+    assert "0 new rows" in command("update m.ncf day.csv").out
+    assert Path("m.ncf").stat().st_mtime_ns == stamp
+    first.iloc[:1, :3].assign(user_id="yan").to_csv("bare.csv", index=False)
+    assert "were not applied" in command("update m.ncf bare.csv -o next.ncf").err
+    assert "yan" in set(ncf.load("next.ncf").user_ids_) - set(ncf.load("m.ncf").user_ids_)
+    assert "also an input" in command("update m.ncf day.csv -o day.csv", 2).err
