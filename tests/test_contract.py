@@ -194,9 +194,10 @@ def test_reasons_are_the_items_that_count(model):
     history = ["club1-0", "club0-1", "club0-2", "club2-0"]
     falls = {item: score(history) - score([i for i in history if i != item]) for item in history}
     (why,) = model.recommend_for(history, allow=["club0-9"], explain=2)["because"]
-    best = sorted((fall for fall in falls.values() if fall > 1e-5), reverse=True)[:2]
-    assert [falls[item] for item in why] == pytest.approx(best, abs=1e-3)
     assert why[0].startswith("club0") if is_personal(model) else not why
+    if isinstance(model, ncf.EASE | ncf.ItemKNN | ncf.IALS | ncf.History):  # Others take one step.
+        best = sorted((fall for fall in falls.values() if fall > 1e-5), reverse=True)[:2]
+        assert [falls[item] for item in why] == pytest.approx(best, abs=1e-3)
     for why in model.recommend("user-3", k=2, explain=3)["because"]:
         assert len(why) <= 3
         assert set(why) <= set(model.seen("user-3"))

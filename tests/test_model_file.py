@@ -54,7 +54,7 @@ def test_damaged_files_are_refused_and_never_misread(saved, tmp_path):
 def test_a_file_with_a_good_checksum_cannot_lead_a_kernel_out_of_bounds(saved, tmp_path):
     document, arrays = archive.read(saved)
     for name, array in arrays.items():
-        if "_ids" in name:
+        if "_ids" in name or name == "clock":  # A shorter clock is valid, and meets no kernel.
             continue
         wrong = [array[:-1], array.astype(np.float64)]
         if name.endswith(("_codes", "_starts")):

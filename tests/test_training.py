@@ -32,7 +32,7 @@ def test_averaging_by_hand():
 
 
 def test_stops_after_patience_and_names_the_best_epoch(monkeypatch):
-    monkeypatch.setattr("neuralcf.models.network._WARM_UP_STEPS", 1)
+    monkeypatch.setattr("neuralcf.models.sampled._WARM_UP_STEPS", 1)
     model = ncf.GMF(learning_rate=0.05, patience=2).fit(ROWS)
     figures = [record["validation"] for record in model.history_]
     assert model.chosen_["best_epoch"] == np.argmax(figures) + 1 == len(figures) - 2

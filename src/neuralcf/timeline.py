@@ -44,6 +44,8 @@ class Histories(NamedTuple):
 
     seen: Lists
     timeline: Timeline
+    lacking: Codes | None = None
+    """If each history after the first is the first without one item, those items."""
 
     @classmethod
     def of(cls, sequences: Lists, n_items: int, ordered: bool) -> "Histories":

@@ -74,7 +74,7 @@ def test_codes_whose_product_passes_32_bits():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("gpu", "is named"), ("cuda:-1", "is named"), ("cuda:999", "is missing")]
+    ("name", "message"), [("gpu", "must be"), ("cuda:-1", "must be"), ("cuda:999", "is missing")]
 )
 def test_a_device_that_is_not_there(name, message):
     with pytest.raises(NeuralCFError, match=message):

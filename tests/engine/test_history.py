@@ -171,7 +171,7 @@ def evidence_and_features(random, items=ITEMS):
     by_item, by_user = random.random((1, items), np.float32), random.random((1, 3), np.float32)
     columns = [torch.stack([standardised(row) for row in torch.tensor(table)]) for table in tables]
     columns += [torch.tensor(one).expand(3, items) for one in (by_item, by_user.T)]
-    return Evidence(parts, [], by_item, by_user, None), torch.stack(columns, -1)
+    return Evidence(parts, [], by_item, by_user, None, None), torch.stack(columns, -1)
 
 
 def test_fusion_scores_with_one_head_and_with_two():

@@ -53,4 +53,4 @@ def _without_each(timeline: Timeline, suspects: Codes, n_items: int) -> Historie
     places = np.nonzero(keep)[1]
     lists = Lists.of_lengths(keep.sum(1), timeline.lists.codes[places])
     seen = Lists.of_keys(lists.keys(n_items), lists.size, n_items)
-    return Histories(seen, Timeline(lists, timeline.moments[places]))
+    return Histories(seen, Timeline(lists, timeline.moments[places]), suspects)

@@ -36,7 +36,7 @@ _UPDATE_PASSES, _PASSES_IF_ALL_NEW, _OLD_FOR_NEW, _UPDATE_RATE = 5, 50, 8, 0.5
 class SampledModel(IterativeModel):
     uses_weights = uses_features = trains_in_teams = True
     pace: ClassVar[float] = 1
-    """Scales the usual learning rate under autograd."""
+    """Scales the usual learning rate."""
 
     negatives: int = 4
     unseen_negatives: bool = True
@@ -89,10 +89,10 @@ class SampledModel(IterativeModel):
             batch, scale = _BATCH, 1
         else:  # PyTorch spends a millisecond on any step, so it takes fewer and longer ones.
             batch = self.usual_batch(rows)
-            scale = self.pace * math.sqrt((self.batch_size or batch) / _BATCH)
+            scale = math.sqrt((self.batch_size or batch) / _BATCH)
         batch = self.batch_size or batch
         # A small log has few steps in an epoch, so each is made larger.
-        boost = min(max(1, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)
+        boost = min(max(self.pace, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)
         # SGD's loss is a batch's mean, so its rate is 0.002 for each row.
         rate = min(0.002 * batch, 1) if optimizer == "sgd" else _RATES[optimizer] * boost
         rate = self.learning_rate or float(f"{rate:.2g}")
@@ -132,7 +132,7 @@ class SampledModel(IterativeModel):
         """By Adam: other rules' steps suit a long run, or a history of gradients that is gone."""
         model = self if self.optimizer == "adam" else self.but(optimizer=None, learning_rate=None)
         chosen = model.settle(change.events, None, run)
-        chosen["learning_rate"] *= _UPDATE_RATE
+        chosen["learning_rate"] *= _UPDATE_RATE / self.pace
         return IterativeModel.relearn(model.but(**chosen), weights, change, run)
 
     def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:

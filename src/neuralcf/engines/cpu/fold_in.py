@@ -43,9 +43,10 @@ class FoldIn:
     def __call__(self, scorer: VectorScorer, guests: Histories) -> Floats:
         scorer = scorer.but(shift=None)
         prior = self.prior = self.prior or _prior_of(scorer, self.seen)
-        histories = np.split(guests.seen.codes, guests.seen.starts[1:-1])[: guests.seen.size]
-        rows = [_fit(scorer, prior, items) for items in histories]
-        return np.array(rows, np.float32).reshape(len(rows), len(prior.mean))
+        histories = np.split(guests.seen.codes, guests.seen.starts[1:-1])
+        if guests.lacking is not None:
+            return _fit(scorer, prior, histories[0], guests.lacking)
+        return np.vstack([_fit(scorer, prior, items, items[:0]) for items in histories])
 
 
 def _prior_of(scorer: VectorScorer, seen: Lists) -> _Prior:
@@ -75,10 +76,14 @@ def _prior_of(scorer: VectorScorer, seen: Lists) -> _Prior:
     return _Prior(mean, directions, starts, calibration, rivals, shares)
 
 
-def _fit(scorer: VectorScorer, prior: _Prior, history: Codes) -> Floats:
-    size, own = len(prior.directions), history[:: 1 + len(history) // _MOST_ITEMS]
+def _fit(scorer: VectorScorer, prior: _Prior, history: Codes, lacking: Codes) -> Floats:
+    """The history's row, and then its row without each item of `lacking`."""
+    size, own = (
+        len(prior.directions),
+        np.union1d(history[:: 1 + len(history) // _MOST_ITEMS], lacking),
+    )
     if not (size and len(own)):
-        return prior.mean
+        return np.tile(prior.mean, (1 + len(lacking), 1))
     rival = ~np.isin(prior.rivals, history)
     items = np.concatenate([own, prior.rivals[rival]])
     signs = np.where(np.arange(len(items)) < len(own), 1, -1).astype(np.float32)
@@ -109,4 +114,10 @@ def _fit(scorer: VectorScorer, prior: _Prior, history: Codes) -> Floats:
         point, margins, loss = best_of(point + _STEP_SIZES[:, None] * move)
         if before - loss <= _SETTLED * before:
             break
-    return np.asarray(prior.mean + product(point[None], prior.directions)[0])
+    # Fitting anew would bury one item's small effect in the noise of the search.
+    pulls = slopes * (counts * sigmoid(-margins))
+    lost = pulls[:, np.searchsorted(own, lacking)] + pulls[:, len(own) :].sum(1)[:, None] / len(
+        history
+    )
+    points = np.vstack([point, point - np.linalg.solve(curvature, lost).T])
+    return np.asarray(prior.mean + product(points, prior.directions))

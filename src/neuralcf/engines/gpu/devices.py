@@ -42,8 +42,8 @@ def resolve(name: str) -> "torch.device":
     if not torch.cuda.is_available():
         why = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise NeuralCFError(f"device {name!r} is missing: PyTorch {torch.__version__} {why}")
-    usual = os.environ["LOCAL_RANK"] if torchrun_place()[1] > 1 else torch.cuda.current_device()
-    index, count = int(match[1] or usual), torch.cuda.device_count()
+    own = match[1] or (torchrun_place()[1] > 1 and os.environ["LOCAL_RANK"])
+    index, count = int(own or torch.cuda.current_device()), torch.cuda.device_count()
     if index >= count:
         raise NeuralCFError(f"device {name!r} is missing: the last GPU is 'cuda:{count - 1}'")
     device = torch.device("cuda", index)
