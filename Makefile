@@ -7,7 +7,7 @@ demo: .venv/.base
 	$(BIN)/neuralcf demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 
 import neuralcf as ncf
+from neuralcf.evaluation.comparison.report.charts import Axis
 from neuralcf.evaluation.comparison.users import activity_bands
 from neuralcf.evaluation.intervals import Interval
 from neuralcf.evaluation.metrics import popularity_bias
 from neuralcf.models.registry import MODELS
-from neuralcf.report.charts import Axis
 
 from .browser import browser  # noqa: F401
 from .helpers import planted

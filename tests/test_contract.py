@@ -191,7 +191,7 @@ def test_reasons_are_the_items_that_count(model):
     def score(history):
         return model.recommend_for(history, allow=["club0-9"])["score"][0]
 
-    history = ["club1-0", "club0-1", "club0-2", "club2-0"]
+    history = ["club0-3", "club0-4", "club1-0", "club0-1", "club0-2"]
     falls = {item: score(history) - score([i for i in history if i != item]) for item in history}
     (why,) = model.recommend_for(history, allow=["club0-9"], explain=2)["because"]
     assert why[0].startswith("club0") if is_personal(model) else not why

@@ -96,6 +96,8 @@ def test_context_changes_the_list(model, tmp_path):
             )
     scores = [model.predict(3, ["tea1", "wine1"], context={"hour": hour}) for hour in (8, 20)]
     assert not np.allclose(*scores)
+    with pytest.warns(ncf.NeuralCFWarning, match="not met this value"):
+        model.recommend(3, context={"meal": "mroning"})
     with pytest.raises(ncf.SettingError, match="no context 'mood'"):
         model.recommend(3, context={"mood": "good"})
 
@@ -148,6 +150,13 @@ def test_each_kind_of_column_by_hand(form, tmp_path):
         "vector": [[0.447, 0.894], [-0.447, 0.894], [0.447, -0.894], [-0.447, -0.894]],
         "added": [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]],
     }
+
+
+def test_pandas_categories_stay_categories_wherever_the_ids_are():
+    table = TABLE[["genres", "price", "sku"]].astype({"price": "category", "sku": "category"})
+    columns = read_feature_table(table, "item", "").columns
+    assert columns["price"].tolist() == [("2",), (), ("3",), ("1",)]
+    assert columns["genres"][0] == ("a", "c")
 
 
 def test_a_number_lies_between_two_knots_and_numbered_columns_are_a_vector():

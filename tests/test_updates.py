@@ -68,6 +68,8 @@ def test_weights_and_names_are_kept():
     model.partial_fit(first.assign(item_id=[1, 3], weight=[5, 2], item_name=["", "c"]))
     assert model.known_.confidences.tolist() == [5, 1, 2]
     assert model.known_.item_names.tolist() == ["a", "b", "c"]
+    unweighed = ncf.IALS(factors=2).fit(first.drop(columns="weight")).partial_fit(first)
+    assert unweighed.known_.confidences.tolist() == [3, 1]
 
 
 @pytest.mark.parametrize(

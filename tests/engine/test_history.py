@@ -178,7 +178,7 @@ def test_fusion_scores_with_one_head_and_with_two():
     random, users = np.random.default_rng(3), np.arange(3, dtype=np.int32)
     evidence, features = evidence_and_features(random)
     heads, shares = [head_weights(4, random) for _ in range(2)], random.random((2, 3), np.float32)
-    experts = [Expert.of(head, share, True) for head, share in zip(heads, shares, strict=True)]
+    experts = [Expert.of(heads[n], lambda _, n=n: shares[n], True) for n in range(2)]
     scores = np.array(
         [FusionHead(head)(features.flatten(0, 1)).view(3, -1).tolist() for head in heads]
     )

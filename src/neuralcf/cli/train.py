@@ -104,6 +104,8 @@ def train(
         raise
     if rank:
         return
+    if size > 1:  # This process has read only some of the rows.
+        counts = {"users": recommender.known_.n_users, "items": recommender.known_.n_items}
     recommender.save(output)
     remove_checkpoints(folder)
     if resume:

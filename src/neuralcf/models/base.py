@@ -141,7 +141,7 @@ class Model(Recommender):
         events = Interactions.empty() if only_tables else read_like(known.reading, data)
         self._check_uses(events, bool(tables))
         with running(**how) as run:
-            change, model = Change.of(known, events, tables), self._as_fitted()
+            change, model = Change.of(known, events, tables, self.uses_weights), self._as_fitted()
             if change.rows:
                 chosen = learned.chosen | {"updates": learned.chosen.get("updates", 0) + 1}
                 weights = model.relearn(learned.weights, change, run)

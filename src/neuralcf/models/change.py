@@ -16,7 +16,7 @@ from neuralcf.models.learned import Known
 
 _ROW_ORDER = "row order"
 _MEANINGS = ("where", "min_rating", "weight", "weight_of", "rating", "context")
-_SPELLINGS = ("user", "item", "time", "name", "date_order")
+_SPELLINGS = ("user", "item", "time", "name", "date_order", "encoding")
 
 
 def read_like(reading: dict[str, Any], source: Any, **options: Any) -> Interactions:
@@ -33,8 +33,9 @@ def read_like(reading: dict[str, Any], source: Any, **options: Any) -> Interacti
     try:
         return read(source, **kept | options)
     except MissingColumnError as error:
-        if not kept or (isinstance(source, list | str) and "-" in np.ravel(source).tolist()):
-            raise
+        sources = source if isinstance(source, list | tuple) else [source]
+        if not kept or any(isinstance(one, str) and one == "-" for one in sources):
+            raise  # Standard input cannot be read twice.
         clock = {"time": kept["time"]} if kept.get("time") in (ROW_ORDER, False) else {}
         events = read(source, **clock | options)
         if kept.keys() & _MEANINGS:
@@ -56,7 +57,7 @@ class Change:
     rows: int
 
     @classmethod
-    def of(cls, known: Known, new: Interactions, tables: Tables) -> "Change":
+    def of(cls, known: Known, new: Interactions, tables: Tables, weighed: bool = False) -> "Change":
         """The ids of the tables of features join the model too, with or without rows."""
         refuse_unknown_sides(known.features, [*tables, *["context"] * bool(new.context)])
         user_ids, user_codes = known.user_ids.extended(new.user_ids)
@@ -76,11 +77,13 @@ class Change:
         )
         if dated.any():
             is_news |= dated & ~np.isin(pairs * scale + moments, old_pairs * scale + old_moments)
-        weights = None
-        if known.confidences is not None:
+        weights, confidences = None, known.confidences
+        if confidences is None and weighed and new.weights is not None:
+            confidences = np.ones(len(old_keys), np.float32)
+        if confidences is not None:
             given = np.ones(len(new), np.float32) if new.weights is None else new.weights
-            is_news |= (given > known.confidences[pairs]) & (known.times is None)
-            weights = np.concatenate([known.confidences[old_pairs], given[is_news]])
+            is_news |= (given > confidences[pairs]) & (known.times is None)
+            weights = np.concatenate([confidences[old_pairs], given[is_news]])
 
         names = _names(known, new, item_codes, n_items)
         times = np.concatenate([old_moments, moments[is_news]])

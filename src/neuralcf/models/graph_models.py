@@ -105,9 +105,16 @@ class LightGCN(GraphModel):
 
 
 class NGCF(GraphModel):
-    """Each of `depth` layers transforms a node's neighbours, and their products with the node."""
+    """Each of `depth` layers transforms a node's neighbours, and their products with the node.
 
-    dropout: float = 0.1
+    The paper trains it by BPR. The log loss with four negatives ranks clearly better.
+    """
+
+    loss: str = "log"
+    negatives: int = 4
+    l2: float = 0.003
+    dropout: float = 0.0
+    patience: int | None = 3
 
     def graph_encoder(self, sizes: tuple[int, int]) -> "GraphEncoder":
         from neuralcf.engines.torch.related import ngcf

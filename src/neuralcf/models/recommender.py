@@ -153,7 +153,16 @@ class Recommender(Fitted):
             raise SettingError(
                 f"the model has no context {unknown[0]!r}: it was trained with {offer}"
             )
-        return self.scorer_.in_context(features.encode(occasion, 1)) if features else self.scorer_
+        if features is None:
+            return self.scorer_
+        fields = features.encode(occasion, 1)
+        for name, field in zip(features.names, fields, strict=True):
+            if name in occasion and not field.values.any():
+                message = (
+                    f"the model has not met this value of the context {name!r}, and ignores it"
+                )
+                warnings.warn(message, NeuralCFWarning, stacklevel=3)
+        return self.scorer_.in_context(fields)
 
     def answer(
         self, audience: Audience, ask: Ask, explain: int

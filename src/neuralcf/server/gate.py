@@ -60,7 +60,8 @@ class Gate:
 
     def _refusal(self, path: str, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
         # A web page can point a name of its own at loopback, but cannot change the Host header.
-        if self.hosts and _PORT.sub(b"", headers.get(b"host", b"").lower()) not in self.hosts:
+        host = _PORT.sub(b"", headers.get(b"host", b"").lower())
+        if self.hosts is not None and host not in self.hosts:
             return 400, "the Host header is not a name of this server: see --allow-host"
         if self.token and path not in _OPEN:
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")

@@ -28,7 +28,9 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
     import pandas as pd
 
     columns: Columns = {}
+    coded = []
     if isinstance(source, pd.DataFrame):
+        coded = [str(name).strip() for name in source.select_dtypes("category")]
         source, columns = _without_lists(source)
     with open_table(source, Options(item="id", name=heading or None)) as table:
         if not any(table.sample):
@@ -39,7 +41,9 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
         raise DataError(f"{table.label} has no {side} ids in its column {table.names[key]!r}")
     ids, codes = as_ids(loaded[key].take(has_id), table.names[key])
     named = enumerate(zip(table.names, loaded, strict=True))
-    plain = {name: as_feature(column, name) for n, (name, column) in named if n != key}
+    plain = {
+        name: as_feature(column, name, name in coded) for n, (name, column) in named if n != key
+    }
     columns = {name: values[has_id] for name, values in (_with_vectors(plain) | columns).items()}
     if not columns:
         raise DataError(f"{table.label} has only ids: it needs a column of features")
@@ -55,16 +59,16 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
     return FeatureTable(ids, {name: values[firsts] for name, values in columns.items()})
 
 
-def as_feature(column: Column, name: str) -> Array:
+def as_feature(column: Column, name: str, is_code: bool = False) -> Array:
     """Each row's number or date as a float, its vector, or its texts."""
-    values = column.values
-    if values.dtype.kind in "if" and not _NAMES_A_CODE.search(name):
+    values, is_code = column.values, is_code or bool(_NAMES_A_CODE.search(name))
+    if values.dtype.kind in "if" and not is_code:
         return column.by_row(values.astype(float))
     if values.dtype.kind != "M":
         column = column.as_text()
         values = np.array(["" if text in _BLANKS else text for text in column.values], object)
         column = Column(values, column.codes)
-        if holds_numbers(values.tolist()) and not _NAMES_A_CODE.search(name):
+        if holds_numbers(values.tolist()) and not is_code:
             return as_numbers(column, name).astype(float)
         if not holds_dates(values[:SAMPLE_ROWS].tolist()):
             lists = [_split(text) for text in column.values]
@@ -128,19 +132,14 @@ def _of_lists(lists: list[Any]) -> Array:
 
 
 def _without_lists(frame: Any) -> tuple[Any, Columns]:
-    """Takes out the columns that hold lists, and those that pandas says are categories."""
-
     def is_list(cell: Any) -> bool:
         return isinstance(cell, Iterable) and not isinstance(cell, str | bytes)
 
     columns = {}
-    for name, cells in list(frame.items())[frame.index.name is None :]:
-        if cells.dtype == "category" or (cells.dtype == object and any(map(is_list, cells))):
-            blanks = zip(cells, cells.isna(), strict=True)
-            rows = [
-                () if blank else one if is_list(one) else _split(spell(one))
-                for one, blank in blanks
-            ]
+    for name, cells in frame.items():
+        if cells.dtype.kind == "O" and any(map(is_list, cells)):
+            pairs = zip(cells, cells.isna(), strict=True)
+            rows = [() if blank else one if is_list(one) else [one] for one, blank in pairs]
             columns[name] = _of_lists(rows)
     return frame.drop(columns=list(columns)), {str(name): one for name, one in columns.items()}
 

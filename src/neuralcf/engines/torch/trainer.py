@@ -24,6 +24,7 @@ from neuralcf.engines.torch.optimizers import Optimizer
 from neuralcf.engines.trainer import Trainer
 
 _ROWS_A_BATCH_ROW = 8  # Up to here, updating a whole table is quicker than picking out its rows.
+_ROWS_A_THREAD = 1024
 
 
 class AutogradTrainer(Trainer):
@@ -146,7 +147,7 @@ class AutogradTrainer(Trainer):
     @contextmanager
     def _running(self, seed: int) -> Iterator[None]:
         before = torch.get_num_threads()
-        torch.set_num_threads(self.threads)
+        torch.set_num_threads(min(self.threads, 1 + self.recipe.batch_size // _ROWS_A_THREAD))
         try:
             with seeded(seed, self.device):
                 yield

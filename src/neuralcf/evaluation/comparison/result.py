@@ -100,7 +100,7 @@ class Comparison:
 
     def save(self, path: FilePath) -> None:
         """Write the report: one HTML file that needs no network and runs no script."""
-        from neuralcf.report.page import render
+        from neuralcf.evaluation.comparison.report.page import render
 
         with replacing(path) as draft:
             draft.write_text(render(self), encoding="utf-8")

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from neuralcf import __version__
+from neuralcf.evaluation.comparison.report.charts import Axis, LineChart
 from neuralcf.evaluation.intervals import Interval
 from neuralcf.evaluation.metrics import title
-from neuralcf.report.charts import Axis, LineChart
 from neuralcf.text import printable
 from neuralcf.training.run import Record
 
@@ -20,7 +20,7 @@ _WIDE, _NARROW = (960, 300), (460, 220)
 
 def render(comparison: "Comparison") -> str:
     templates = Environment(
-        loader=PackageLoader("neuralcf.report"),
+        loader=PackageLoader("neuralcf.evaluation.comparison.report"),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,

@@ -1,0 +1,56 @@
+"""The manual's examples run, on a generated shop, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import neuralcf as ncf
+from neuralcf.data.shop import generate_shop
+
+ROOT = Path(__file__).parents[1]
+RUN = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("tutorial", "recommending", "updating", "features")),
+]
+
+
+@pytest.fixture
+def names(command):
+    """Writes the files that the examples name, and gives the variables that they take as given."""
+    orders = generate_shop(customers=100).assign(device="phone")
+    orders.loc[::2, "device"] = "desk"
+    orders.iloc[:-20].to_csv("orders.csv", index=False)
+    orders.iloc[-20:].to_csv("yesterday.csv", index=False)
+    products = pd.DataFrame({"product": [*orders["product"].unique(), "Coffee: new press"]})
+    products.assign(hobby=products["product"].str.split(":").str[0]).to_csv(
+        "products.csv", index=False
+    )
+    products.to_csv("stock.csv", index=False)
+    train, test = ncf.leave_one_out("orders.csv")
+    ncf.EASE().fit("orders.csv").save("shop.ncf")
+    return {"ncf": ncf, "train": train, "test": test, "in_stock": products["product"]}
+
+
+@pytest.mark.parametrize("page", RUN)
+def test_examples_run(page, names, command):
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^neuralcf (?!demo|serve)([^#\n]*)", code, re.MULTILINE):
+            command(line)
+
+
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
