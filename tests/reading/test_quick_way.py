@@ -39,7 +39,10 @@ def test_threads_and_growing_tables_keep_every_text(write, monkeypatch):
     monkeypatch.setattr(plain, "_FIRST_SLOTS", 16)
     monkeypatch.setattr(plain, "usable_cores", lambda: 3)
     numbers = np.random.default_rng(0).integers(2000, size=5000)
-    users, notes = [f"u{n}" for n in numbers], [f"{n}{'a' * (n % 2)}" for n in numbers]
+    users, notes = (
+        [f"{n}-{'u' * (n % 3 * 9)}" for n in numbers],
+        [f"{n}{'a' * (n % 2)}" for n in numbers],
+    )
     text = "".join(f"{user},1,{note}\n" for user, note in zip(users, notes, strict=True))
     assert scanned(write(f"user,item,note\n{text}\n\n")) == [notes, users]
 

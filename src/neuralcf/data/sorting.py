@@ -42,9 +42,9 @@ def sort_rows(users: Codes, items: Codes, *others: Array) -> list[Array]:
 
 
 def _settle_ties(columns: list[Array], repeats: Array) -> None:
-    is_repeat, is_tied = np.zeros((2, len(columns[0])), bool)
-    is_repeat[repeats] = is_tied[repeats] = is_tied[repeats - 1] = True
-    rows = np.flatnonzero(is_tied)
-    order = rows[np.lexsort([*(column[rows] for column in columns), np.cumsum(~is_repeat[rows])])]
+    begins = np.diff(repeats, prepend=-2) > 1
+    rows = np.insert(repeats, np.flatnonzero(begins), repeats[begins] - 1)
+    runs = np.cumsum(np.insert(np.zeros(len(repeats), bool), np.flatnonzero(begins), True))
+    order = rows[np.lexsort([*(column[rows] for column in columns), runs])]
     for column in columns:
         column[rows] = column[order]

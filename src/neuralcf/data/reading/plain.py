@@ -37,7 +37,11 @@ def read_plain(path: Path, dialect: Dialect, which: Sequence[int]) -> list[Colum
         while status == cells.FULL:
             book, slots = cells.Book.blank(len(which), slots), 8 * slots
             status = cells.number_cells(text, part.start, part.stop, rows[number], grid, book)
-        return [_texts(text, table) for table in book.tables] if status == cells.DONE else None
+        return (
+            [_texts(text, *one) for one in zip(book.tables, book.counts, strict=True)]
+            if status == cells.DONE
+            else None
+        )
 
     texts = [one for one in in_parallel(scan, range(len(parts)), len(parts)) if one is not None]
     if not parts or len(texts) < len(parts):
@@ -65,12 +69,18 @@ def _count_lines(text: Array) -> int:
     return 1 + sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
 
 
-def _texts(text: Array, table: Array) -> list[str]:
-    """A table's texts in the order of their codes."""
-    entries, data = table[table["code"] > 0], text.data
-    entries = entries[np.argsort(entries["code"])]
-    places = zip(entries["first"].tolist(), entries["length"].tolist(), strict=True)
-    return [str(data[at : at + size], "utf-8").replace('""', '"').strip() for at, size in places]
+def _texts(text: Array, table: Array, count: int) -> list[str]:
+    """A table's texts in the order of their codes, decoded together as lines."""
+    if not count:
+        return []
+    slots = np.flatnonzero(table["code"])
+    slots[table["code"][slots] - 1] = slots.copy()
+    sizes = table["length"][slots].astype(np.int64) + 1
+    ends = np.cumsum(sizes)
+    places = np.repeat(table["first"][slots] - (ends - sizes), sizes) + np.arange(ends[-1])
+    lines = text.take(places, mode="clip")
+    lines[ends - 1] = ord("\n")
+    return list(map(str.strip, str(lines[:-1].data, "utf-8").replace('""', '"').split("\n")))
 
 
 def _column(values: Array, rows: Array, texts: list[list[str]]) -> Column:

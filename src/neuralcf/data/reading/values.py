@@ -29,7 +29,8 @@ def as_ids(column: Column, name: str) -> tuple[IdMap, Codes]:
     if values.dtype.kind != "i":
         column = column.as_text()
         values = _whole_numbers(column.values) if column.untyped else column.values
-    if values.dtype == object and (broken := next((v for v in values if "\n" in v), None)):
+    if values.dtype == object and "\n" in "".join(values):
+        broken = next(value for value in values if "\n" in value)
         raise DataError(f"the id {broken[:40]!r} in {name!r} spans lines: is a quote left open?")
     if values.dtype != object and values.min() >= 0 and values.max() < len(values):
         used = np.zeros(len(values), bool)  # Small integers need no hashing.

@@ -4,7 +4,7 @@ General parsers read 007 as 7, or else make a string of every cell. Here a cell 
 integer exactly becomes that integer, and any other is looked up among the texts met so far.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,10 @@ DONE, NOT_PLAIN, FULL = range(3)
 _NEWLINE, _SPACE, _QUOTE, _BACKSLASH, _ZERO = b'\n "\\0'
 _MOST_DIGITS = 18
 _QUEUED = 32
-_TEXT = np.dtype([("first", "i8"), ("length", "i4"), ("code", "i4")])
-_JOB = np.dtype([(name, "i8") for name in ("first", "length", "slot", "out", "row")])
+_PACKED = 16  # A text's last bytes lie in its slot, which spares most texts a trip to the file.
+_KEY = [("low", "u8"), ("high", "u8"), ("first", "i8"), ("length", "i4")]
+_TEXT = np.dtype([*_KEY, ("code", "i4")])
+_JOB = np.dtype([*_KEY, ("out", "i4"), ("slot", "i8"), ("row", "i8")])
 
 
 class Book(NamedTuple):
@@ -59,10 +61,13 @@ def number_cells(text: Array, at: int, end: int, row: int, grid: Grid, book: Boo
                     return NOT_PLAIN
                 first, at, digits = first + 1, last + 1, -1
             else:
-                while at < end and data[at] != _NEWLINE and not _separates(grid, data, at, end):
+                while at < end and data[at] != _NEWLINE:
+                    if data[at] == edge and _separates(grid, data, at, end):
+                        break
                     if data[at] == _QUOTE:
                         return NOT_PLAIN
-                    last = at = at + 1
+                    at += 1
+                last = at
             if cell + 1 < width:
                 if not _separates(grid, data, at, end) or (first == last and edge == _SPACE):
                     return NOT_PLAIN
@@ -78,9 +83,10 @@ def number_cells(text: Array, at: int, end: int, row: int, grid: Grid, book: Boo
                 continue
             if 2 * book.counts[out] > slots:
                 return FULL
-            job, slot = book.queue[queued], _hash(data + first, length) & (slots - 1)
-            job.first, job.length, job.slot, job.out, job.row = first, length, slot, out, row
-            prefetch(address(book.tables[out]) + slot)
+            job = book.queue[queued]
+            job.first, job.length, job.out, job.row = first, length, out, row
+            job.slot = _pack(data + first, length, job) & (slots - 1)
+            prefetch(address(book.tables[out]) + job.slot)
             queued = (queued + 1) % _QUEUED
             if not queued:
                 _look_up(data, book.queue, book, grid.values)
@@ -118,28 +124,34 @@ def _closing_quote(data: Pointer, at: int, end: int) -> int:
 
 
 @inlined
-def _hash(data: Pointer, length: int) -> int:
-    mixed = np.uint64(length)
-    for at in range(length):
-        mixed = (mixed ^ np.uint64(data[at])) * np.uint64(0x9E3779B97F4A7C15)
-    return int(integer(mixed >> np.uint64(33)))
+def _pack(data: Pointer, length: int, job: Any) -> int:
+    """Fill in the job's last bytes, and return a hash of the whole text."""
+    odd, byte = np.uint64(0x9E3779B97F4A7C15), np.uint64(8)
+    mixed = low = high = np.uint64(0)
+    for at in range(length - _PACKED):
+        mixed = (mixed ^ np.uint64(data[at])) * odd
+    for at in range(max(0, length - _PACKED), length):
+        high, low = high << byte | low >> np.uint64(56), low << byte | np.uint64(data[at])
+    job.low, job.high = low, high
+    for word in high, low:
+        mixed = (mixed ^ word) * odd
+        mixed ^= mixed >> np.uint64(32)
+    return int(integer(mixed * odd >> np.uint64(33)))
 
 
 @inlined
 def _look_up(data: Pointer, queue: Array, book: Book, values: Offsets) -> None:
-    """First fetch the texts that will be compared, so that the waits for memory overlap."""
-    for job in queue:
-        prefetch(data + book.tables[job.out, job.slot].first)
+    """The slots were asked for as the jobs were queued, so the waits for memory overlap."""
     for job in queue:
         table, slot = book.tables[job.out], job.slot
         while True:
             entry = table[slot]
             if entry.code == 0:
                 book.counts[job.out] += 1
-                entry.first, entry.length, entry.code = job.first, job.length, book.counts[job.out]
-            if entry.length == job.length and _same(
-                data + entry.first, data + job.first, job.length
-            ):
+                entry.low, entry.high, entry.first = job.low, job.high, job.first
+                entry.length, entry.code = job.length, book.counts[job.out]
+            alike = entry.low == job.low and entry.high == job.high and entry.length == job.length
+            if alike and _same(data + entry.first, data + job.first, max(0, job.length - _PACKED)):
                 break
             slot = (slot + 1) & (len(table) - 1)
         values[job.out, job.row] = -entry.code
