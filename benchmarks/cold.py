@@ -26,7 +26,7 @@ def genre_profiles(train, films, cold, users):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["gmf", "mlp", "neumf", "fm", "fusion"])
+    parser.add_argument("models", nargs="*", default=["gmf", "mlp", "neumf", "fusion"])
     parser.add_argument("--dev", action="store_true", help="hold out a tenth of the other films")
     parser.add_argument("--threads", type=int)
     arguments, report, folder = parser.parse_args(), Report(), data_folder() / "raw" / "ml-1m"

@@ -18,7 +18,7 @@ import neuralcf as ncf
 
 NAMES = ["FM", "DeepFM", "NFM", "AFM", "NGCF", "LightGCN"]
 OVER_POPULARITY, SPEED_UP = 1.25, 2
-# Its defaults, 2,048 rows at 0.001, spend 6 times as long on an epoch of a graph model, for less.
+# Each step covers the whole graph, so its default of 2,048 rows takes several times as long.
 RECBOLE_ON_GRAPHS = {"train_batch_size": 16_384, "learning_rate": 0.01}
 GOWALLA_EPOCHS, GOWALLA_BATCH, GOWALLA_RATE, GOWALLA_MARGIN = 4, 16_384, 0.01, 0.003
 

@@ -104,6 +104,12 @@ def test_a_shortlist_finds_the_same_items_and_still_fills_long_lists(timed):
     pd.testing.assert_frame_equal(
         long[long["rank"] <= 10].reset_index(drop=True), model.recommend()
     )
+    others = [item for item in model.item_ids_ if not item.startswith("club0-")]
+    for allow in others[-3:], others[-40:]:  # Few enough to list, or more; none in the shortlist.
+        assert set(model.recommend("user-0", k=40, allow=allow)["item_id"]) == set(allow)
+    guest = model.recommend_for(["club7-1", "club7-2", "club7-3"], k=3, explain=1)
+    assert guest["item_id"].str.startswith("club7-").all()
+    assert guest["because"].str.len().all()
     assert "shortlist" in ncf.evaluate(model, long.iloc[:9, :2]).protocol
     lists = model.recommend(["user-0", "user-1"], k=5, exclude_seen=False)
     assert model.predict(lists["user_id"], lists["item_id"]) == pytest.approx(

@@ -84,13 +84,11 @@ class Model(Recommender):
         if yes_or_no("distributed", distributed) and not self.trains_in_teams:
             raise SettingError(f"{type(self).__name__} trains in one process: try --model neumf")
         given = start_from if isinstance(start_from, list | tuple) else filter(None, [start_from])
-        parts, model = (
-            [part if isinstance(part, Model) else load(part) for part in given],
-            self.but(),
-        )
+        parts = [part if isinstance(part, Model) else load(part) for part in given]
+        model = self.but()
         self.interrupted_: Model | None = None
         with running(device, threads, progress, distributed) as run:
-            events, data = share_of(read(data), run.team), None
+            events, data = share_of(read(data), run.team), None  # Others' rows are let go.
             self._check_uses(events, user_features is not None or item_features is not None)
             tables = read_tables(events.reading, user=user_features, item=item_features)
             events = featured(events, tables)
@@ -101,13 +99,12 @@ class Model(Recommender):
                 job = (
                     type(self).__name__,
                     model.saved_settings(),
-                    run.threads,
-                    str(run.device),
                     parts,
+                    run.threads,
+                    bool(run.device),
                 )
-                run = replace(
-                    run, checkpoints=Checkpoints(checkpoints, resume, events, run.team, *job)
-                )
+                saver = Checkpoints(checkpoints, resume, events, run.team, *job)
+                run = replace(run, checkpoints=saver)
             learned = model.learn_from(parts, events, run) if parts else model.learn(events, run)
             known = self.known_of(whole_at_first(events, run.team))
         if tables:

@@ -70,11 +70,9 @@ def top_k(
 
     each = scorer.n_items if candidates is None else 1 + len(candidates.codes) // (1 + len(users))
     tops = in_parallel(rank, spans(len(users), max(_USERS_A_JOB, _SCORES_A_JOB // each)), threads)
-    return (
-        tops[0]
-        if len(tops) == 1
-        else Top(*map(np.concatenate, zip(_blank(0, k), *tops, strict=True)))
-    )
+    if len(tops) == 1:
+        return tops[0]
+    return Top(*map(np.concatenate, zip(_blank(0, k), *tops, strict=True)))
 
 
 def _blank(count: int, k: int) -> Top:
