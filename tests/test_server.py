@@ -205,3 +205,9 @@ def test_the_page_in_a_browser(client, browser, tmp_path):  # noqa: F811
     browser.save_screenshot(tmp_path / "page.png")
     assert (browser.title, browser.get_log("browser")) == ("neuralcf", [])
     assert not browser.find_elements(By.CSS_SELECTOR, "main img, main script, main b")
+
+
+def test_one_command_installs_all_that_is_missing(path, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    advice = "pip install fastapi prometheus-client 'uvicorn[standard]'"
+    assert advice in command(f"serve {path}", 2).err

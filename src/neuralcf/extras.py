@@ -1,5 +1,7 @@
 """Importing a package that only some features need."""
 
+import re
+import shlex
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +13,16 @@ def import_extra(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError:
         package = module.partition(".")[0]
+        command = shlex.join(["pip", "install", *(_packages_of(extra) or [package])])
         raise NeuralCFError(
-            f"this needs {package}, from neuralcf's {extra!r} extra: pip install {package}"
+            f"this needs {package}, from neuralcf's {extra!r} extra: {command}"
         ) from None
+
+
+def _packages_of(extra: str) -> list[str]:
+    """All of them, so that one command is enough."""
+    from importlib.metadata import distributions
+
+    lines = (line for one in distributions(name="neuralcf") for line in one.requires or ())
+    own = (line for line in lines if re.search(f"extra == .{extra}.$", line))
+    return list(dict.fromkeys(re.split("[<>=; ]", line)[0] for line in own))
