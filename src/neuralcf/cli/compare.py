@@ -19,7 +19,7 @@ from neuralcf.cli.options import (
     input_paths,
     parse_negatives,
 )
-from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
@@ -71,7 +71,6 @@ def compare(
 ) -> None:
     """Train several models on one split, print a table and write an HTML report."""
     import neuralcf as ncf
-    from neuralcf.data.reading import describe
     from neuralcf.evaluation.comparison.contest import USUAL
 
     names = [name.strip() for text in model or USUAL for name in text.split(",") if name.strip()]
@@ -86,8 +85,7 @@ def compare(
         ],
     )
     events = ncf.read(files, **reading)
-    for line in [] if quiet else describe(events, short=True):
-        note(line)
+    note_reading(events, quiet)
     test_reading = {key: value for key, value in reading.items() if key not in _TRAINING_FILTERS}
     so_far: list[Comparison] = []
     try:

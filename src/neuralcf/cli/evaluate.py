@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.console import show, show_json
 from neuralcf.cli.options import (
     AsJson,
     Files,
@@ -18,7 +18,7 @@ from neuralcf.cli.options import (
     parse_negatives,
     parse_value,
 )
-from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.tables import check_table_output, write_table
 
 
@@ -41,13 +41,11 @@ def evaluate(
 ) -> None:
     """Measure a model on test rows that it was not trained on."""
     import neuralcf as ncf
-    from neuralcf.data.reading import describe
 
     if per_user:
         check_table_output(per_user, [model_file, negatives or "", *input_paths(files, reading)])
     model, test = ncf.load(model_file), ncf.read(files, **reading)
-    for line in describe(test, short=True):
-        note(line)
+    note_reading(test)
     result = ncf.evaluate(
         model,
         test,

@@ -1,11 +1,15 @@
 """The options of every command that reads interactions, declared once."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from neuralcf.cli.console import note
 from neuralcf.cli.options import with_options
 from neuralcf.errors import SettingError
+
+if TYPE_CHECKING:
+    from neuralcf.data.interactions import Interactions
 
 
 def _option(flag: str, help: str, metavar: str | None = None) -> Any:
@@ -89,6 +93,14 @@ def _reading(
     if separator == "\\t":
         reading["separator"] = "\t"
     return reading
+
+
+def note_reading(events: "Interactions", quiet: bool = False) -> None:
+    """The short form of what `inspect` shows."""
+    from neuralcf.data.reading import describe
+
+    for line in [] if quiet else describe(events, short=True):
+        note(line)
 
 
 def _kind_and_weight(text: str) -> tuple[str, float]:

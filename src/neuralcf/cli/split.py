@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.console import show, show_json
 from neuralcf.cli.options import AsJson, Files, Seed, input_paths
-from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.tables import check_table_output, write_table
 from neuralcf.errors import OutputError, SettingError
 from neuralcf.text import counted
@@ -35,7 +35,6 @@ def split(
 ) -> None:
     """Cut a log into training and test rows: each user's newest item, or all from a time on."""
     import neuralcf as ncf
-    from neuralcf.data.reading import describe
 
     if keep_repeats is not None and at is None:
         raise SettingError("--keep-repeats and --drop-repeats go with --at")
@@ -44,8 +43,7 @@ def split(
     for path in train, test:
         check_table_output(path, input_paths(files, reading))
     events = ncf.read(files, **reading)
-    for line in describe(events, short=True):
-        note(line)
+    note_reading(events)
     if at is None:
         sides = ncf.leave_one_out(events, random_state=seed)
     else:

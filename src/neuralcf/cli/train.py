@@ -17,7 +17,7 @@ from neuralcf.cli.options import (
     UserFeatures,
     input_paths,
 )
-from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
@@ -56,7 +56,7 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a log, and save it as one file."""
-    from neuralcf.data.reading import ROW_ORDER, describe, read
+    from neuralcf.data.reading import ROW_ORDER, read
     from neuralcf.engines.team import torchrun_place
     from neuralcf.models.registry import MODELS, model_named
     from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints
@@ -84,8 +84,7 @@ def train(
 
     def rows() -> "Interactions":
         events = read(files, **reading)
-        for line in [] if quiet else describe(events, short=True):
-            note(line)
+        note_reading(events, quiet)
         counts.update(rows=len(events), users=events.n_users, items=events.n_items)
         return events
 

@@ -16,7 +16,7 @@ from neuralcf.cli.options import (
     UserFeatures,
     input_paths,
 )
-from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.files import check_output
 
@@ -52,7 +52,6 @@ def tune(
 ) -> None:
     """Search a model's settings on validation rows, and save the best. Given settings stay."""
     import neuralcf as ncf
-    from neuralcf.data.reading import describe
     from neuralcf.evaluation.tuning.proposals import import_optuna
     from neuralcf.models.registry import model_named
 
@@ -61,8 +60,7 @@ def tune(
     check_output(output, input_paths(files, reading, user_features, item_features))
     journal = output.with_name(f"{output.name}.trials.json")
     events = ncf.read(files, **reading)
-    for line in [] if quiet else describe(events, short=True):
-        note(line)
+    note_reading(events, quiet)
     try:
         tuning = ncf.tune(
             events,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.console import show, show_json
 from neuralcf.cli.options import (
     AsJson,
     Device,
@@ -17,7 +17,7 @@ from neuralcf.cli.options import (
     UserFeatures,
     input_paths,
 )
-from neuralcf.cli.reading import with_reading_options
+from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
 from neuralcf.text import counted
@@ -42,7 +42,6 @@ def update(
     reading: dict[str, Any],
 ) -> None:
     """Teach a model new rows, users and items. They are read as its first log was."""
-    from neuralcf.data.reading import describe
     from neuralcf.models.change import read_like
     from neuralcf.models.registry import load
 
@@ -53,8 +52,8 @@ def update(
         raise SettingError("give a file of new rows, or of features")
     before = model.known_
     events = read_like(before.reading, files, **reading) if files else None
-    for line in [] if quiet or events is None else describe(events, short=True):
-        note(line)
+    if events is not None:
+        note_reading(events, quiet)
     how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
     model.partial_fit(events, user_features=user_features, item_features=item_features, **how)
     counts = model.last_update_

@@ -62,6 +62,10 @@ class Known:
     def popularity(self) -> Floats:
         return popularity(self.seen, self.n_items)
 
+    @cached_property
+    def by_popularity(self) -> Array:
+        return np.argsort(-self.popularity, kind="stable")
+
     @property
     def n_users(self) -> int:
         return len(self.user_ids)

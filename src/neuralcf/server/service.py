@@ -1,7 +1,6 @@
 """One loaded model's answers, as JSON values."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -65,7 +64,9 @@ class Service:
         return {"items": self._items(self.known.histories.timeline.take(codes).lists.codes)}
 
     def find_items(self, text: str) -> Json:
-        found = _matching(text, self._by_popularity, self.model.item_ids_, self.known.item_names)
+        found = _matching(
+            text, self.known.by_popularity, self.model.item_ids_, self.known.item_names
+        )
         return {"items": self._items(found)}
 
     def find_users(self, text: str) -> Json:
@@ -79,10 +80,6 @@ class Service:
             "updates": self.model.chosen_.get("updates", 0),
             **counts,
         }
-
-    @cached_property
-    def _by_popularity(self) -> Array:
-        return np.argsort(-self.known.popularity, kind="stable")
 
     def _ask(self, filters: Filters, exclude_seen: bool = True) -> Ask:
         barred = answers.barred_items(self.known, filters.allow, filters.deny)

@@ -63,7 +63,7 @@ class Run:
 
 def console_for(progress: bool | None) -> Console | None:
     """Unless told, progress is shown where a person is likely to be watching."""
-    console = Console(stderr=True)
+    progress, console = optional(yes_or_no)("progress", progress), Console(stderr=True)
     watched = console.is_terminal or console.is_jupyter
     return console if (watched if progress is None else progress) else None
 
@@ -80,7 +80,7 @@ def running(
     distributed: bool = False,
 ) -> Iterator[Run]:
     """A run as the caller's keywords describe it. In a team, only the first member speaks."""
-    console, gpu = console_for(optional(yes_or_no)("progress", progress)), device_named(device)
+    console, gpu = console_for(progress), device_named(device)
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if distributed else 1
     threads = _check_threads("threads", threads) or max(1, usable_cores() // neighbours)
     with team_of(distributed, gpu) as team, memory_checked(gpu):

@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from neuralcf.arrays import popularity
-from neuralcf.checks import one_of, optional, whole, yes_or_no
+from neuralcf.checks import one_of, whole
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.reading import read
 from neuralcf.data.splits import leave_one_out, split_by_time
@@ -57,14 +56,13 @@ def compare(
     contestants = labelled(models, whole(0)("random_state", random_state))
     k, metric = whole(1)("k", k), one_of(metrics.BY_USER)("metric", metric)
     samples, against = whole(0, 100)("samples", samples), _label(against, list(contestants))
-    run = Run(thread_count(threads), console_for(optional(yes_or_no)("progress", progress)))
+    run = Run(thread_count(threads), console_for(progress))
     train, test, split = _split(read(data), test, at, random_state)
     # Ids without training rows stay out, so that all models rank the same catalogue.
     train = featured(train, read_tables(train.reading, user=user_features, item=item_features))
     known = Known.of(train)
     exam = Exam.set(known, test, negatives, exclude_seen, random_state)
     places, lengths = sample_places(exam, samples, random_state), history_lengths(exam, known)
-    counts = popularity(known.seen, known.n_items)
 
     def entry_of(model: Model) -> Entry:
         started = time.perf_counter()
@@ -84,7 +82,7 @@ def compare(
             model=model.but(),
             evaluation=evaluation,
             coverage=metrics.coverage(lists, known.n_items, k),
-            popularity_bias=metrics.popularity_bias(lists, exam.targets.codes, counts),
+            popularity_bias=metrics.popularity_bias(lists, exam.targets.codes, known.popularity),
             fit_seconds=fit_seconds,
             recommend_seconds=recommend_seconds,
             history=model.history_,

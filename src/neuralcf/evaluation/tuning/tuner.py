@@ -59,7 +59,7 @@ def tune(
     most = optional(whole(1))("trials", trials) or math.inf
     seconds = math.inf if budget is None and trials else _seconds(budget)
     metric = f"{one_of(BY_USER)('metric', metric)}@{whole(1)('k', k)}"
-    run = Run(thread_count(threads), console_for(optional(yes_or_no)("progress", progress)))
+    run = Run(thread_count(threads), console_for(progress))
     events = read(data)
     sides = {side: fit_options.get(f"{side}_features") for side in ("user", "item")}
     job = {

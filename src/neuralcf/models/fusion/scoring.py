@@ -46,9 +46,8 @@ def evidence_of(
     shortlister = None
     if "itemknn" in scorers and shortlist and is_shortlisted(shortlist, known.n_items):
         similar = file_format.unpack_sparse("itemknn.similar", weights)
-        popular = np.argsort(-known.popularity, kind="stable")
         scouts = Voters.of(known.histories, _recent_and_old)
-        shortlister = Shortlister(scouts, similar, known.seen, popular, shortlist)
+        shortlister = Shortlister(scouts, similar, known.seen, known.by_popularity, shortlist)
     owners = [name for name, several in scorers.items() for _ in several]
     stand_in = None
     if "features" in parts:
