@@ -2,6 +2,11 @@
 
 import hashlib
 import json
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +19,7 @@ from neuralcf.errors import ModelFileError
 from neuralcf.files import FilePath, replacing
 
 FORMAT_VERSION = 2
+LARGE_FILE = 256 << 20
 _KEY = "neuralcf"
 
 
@@ -29,26 +35,57 @@ def write(path: FilePath, document: dict[str, Any], arrays: Weights) -> None:
 
 
 def read(path: FilePath) -> tuple[dict[str, Any], Weights]:
+    with opened(path, memory_map=False) as contents:
+        return contents
+
+
+@contextmanager
+def opened(path: FilePath, memory_map: bool | None) -> Iterator[tuple[dict[str, Any], Weights]]:
+    """The checksum is worked out while the block runs, and a wrong one is the error that counts."""
+    document, arrays, checksum = _contents(path, memory_map)
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(_checksum, deepcopy(document), arrays)
+        try:
+            yield document, arrays
+        finally:
+            if found.result() != checksum:
+                raise ModelFileError(f"{path} is damaged: it does not match its checksum")
+
+
+def _contents(path: FilePath, memory_map: bool | None) -> tuple[dict[str, Any], Weights, str]:
     source = Path(path).expanduser()
     if not source.is_file():
         raise ModelFileError(f"there is no model file at {path}: check the path, or train one")
     try:
+        if memory_map is None:  # Windows cannot replace a file that is mapped.
+            memory_map = os.name == "posix" and source.stat().st_size >= LARGE_FILE
         with safe_open(source, "numpy") as file:
-            document = json.loads(file.metadata()[_KEY])
+            metadata, arrays = _mapped(source) if memory_map else (file.metadata(), {})
+            document = json.loads(metadata[_KEY])
             if document["format"] > FORMAT_VERSION:
                 raise ModelFileError(
                     f"{path} has format version {document['format']}, and this release reads up "
                     f"to {FORMAT_VERSION}: upgrade neuralcf"
                 )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        checksum = document.pop("sha256")
+            arrays = arrays or {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return document, arrays, document.pop("sha256")
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error}") from error
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} is not a neuralcf model file, or is damaged") from error
-    if checksum != _checksum(document, arrays):
-        raise ModelFileError(f"{path} is damaged: it does not match its checksum")
-    return document, arrays
+
+
+def _mapped(source: Path) -> tuple[dict[str, str], Weights]:
+    """safetensors' own reader copies. Writing to these arrays never changes the file."""
+    data = np.asarray(np.memmap(source, np.uint8, "c"))
+    start = 8 + int(data[:8].view("<u8")[0])
+    header, arrays = json.loads(data[8:start].tobytes()), {}
+    metadata = header.pop("__metadata__")
+    for name, entry in header.items():
+        kind, (first, end) = entry["dtype"], entry["data_offsets"]
+        values = data[start + first : start + end].view(f"<{kind[0].lower()}{int(kind[1:]) // 8}")
+        arrays[name] = np.require(values.reshape(entry["shape"]), requirements="A")
+    return metadata, arrays
 
 
 def _checksum(document: dict[str, Any], arrays: Weights) -> str:

@@ -11,6 +11,8 @@ Codes: TypeAlias = NDArray[np.int32]
 Offsets: TypeAlias = NDArray[np.int64]
 Weights: TypeAlias = dict[str, Array]
 
+_CODES_A_PIECE = 1 << 20
+
 
 class Lists(NamedTuple):
     """Lists of codes laid end to end: list `n` is `codes[starts[n]:starts[n + 1]]`."""
@@ -27,7 +29,8 @@ class Lists(NamedTuple):
     @classmethod
     def grouped(cls, owners: Array, codes: Array, size: int) -> "Lists":
         """Make `size` lists from pairs that are sorted by owner."""
-        return cls.of_lengths(np.bincount(owners, minlength=size), codes)
+        starts = np.searchsorted(owners, np.arange(size + 1, dtype=owners.dtype))
+        return cls(starts, np.ascontiguousarray(codes, np.int32))
 
     @classmethod
     def of_rows(cls, table: Array) -> "Lists":
@@ -48,13 +51,24 @@ class Lists(NamedTuple):
 
     def keys(self, limit: int) -> Offsets:
         """One number for each (list, code), where every code is below `limit`."""
-        return self.owners.astype(np.int64) * limit + self.codes
+        keys = np.repeat(np.arange(self.size, dtype=np.int64) * limit, self.lengths)
+        keys += self.codes
+        return keys
 
     def has(self, owners: Array, codes: Array, limit: int) -> Array:
         """Whether each code is in the list of its owner. The lists must be sorted."""
-        keys = np.append(self.keys(limit), np.iinfo(np.int64).max)
-        wanted = owners.astype(np.int64) * limit + codes
-        return np.asarray(keys[np.searchsorted(keys, wanted)] == wanted)
+        return np.asarray(self.find(owners, codes, limit) >= 0)
+
+    def find(self, owners: Array, codes: Array, limit: int) -> Offsets:
+        """Where each code lies in its owner's sorted list, as a place in `codes`; else -1."""
+        asked, numbers = np.unique(owners, return_inverse=True)
+        keys = (lists := self.take(asked)).keys(limit)
+        wanted = numbers.astype(np.int64) * limit + codes
+        if not len(keys):
+            return np.full(wanted.shape, -1)
+        places = np.searchsorted(keys, wanted) % len(keys)
+        shifts = (self.starts[asked] - lists.starts[:-1])[numbers]
+        return np.where(keys[places] == wanted, places + shifts, -1)
 
     def union(self, other: "Lists", limit: int) -> "Lists":
         return Lists.of_keys(
@@ -90,9 +104,18 @@ class Lists(NamedTuple):
 
     def where(self, keep: Array) -> "Lists":
         """The same lists with only the codes that `keep` marks."""
-        return Lists.grouped(self.owners[keep], self.codes[keep], self.size)
+        kept = np.flatnonzero(keep)
+        return Lists(np.searchsorted(kept, self.starts), self.codes[kept])
 
 
 def popularity(seen: Lists, n_items: int) -> Floats:
     """How many users have each item."""
-    return np.bincount(seen.codes, minlength=n_items).astype(np.float32)
+    return tally(seen.codes, n_items).astype(np.float32)
+
+
+def tally(codes: Array, size: int) -> Offsets:
+    """`np.bincount` in pieces, since it makes a 64-bit copy of all that it is given."""
+    counts, step = np.zeros(size, np.int64), max(size, _CODES_A_PIECE)
+    for first in range(0, len(codes), step):
+        counts += np.bincount(codes[first : first + step], minlength=size)
+    return counts

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.arrays import Array, Codes, Lists
 
 
 class Timeline(NamedTuple):
@@ -28,16 +28,6 @@ class Timeline(NamedTuple):
         begins[self.lists.starts] = True
         return np.flatnonzero(begins)
 
-    def recency(self, decay: float) -> Floats:
-        """`decay` to the power of how many rows came later, averaged over the orders of a tie."""
-        if decay == 1:
-            return np.ones(len(self.moments), np.float32)
-        ties = self.ties()
-        sizes = np.diff(ties)
-        later = self.lists.starts[np.searchsorted(self.lists.starts, ties[1:])] - ties[1:]
-        means = decay**later * (1 - decay**sizes) / ((1 - decay) * sizes)
-        return np.repeat(np.where(means < 1e-9, 0, means).astype(np.float32), sizes)
-
 
 class Histories(NamedTuple):
     """What some users have had: as sorted sets, and in the order of time."""
@@ -54,3 +44,6 @@ class Histories(NamedTuple):
         if not ordered:
             return cls(seen, Timeline.without_order(seen))
         return cls(seen, Timeline(sequences, np.arange(len(sequences.codes), dtype=np.int32)))
+
+    def take(self, users: Array) -> "Histories":
+        return Histories(self.seen.take(users), self.timeline.take(users))

@@ -14,6 +14,7 @@ from neuralcf.engines.cpu.history import HistoryScorer
 from neuralcf.engines.cpu.history_trainer import Batch, HistoryTrainer, _negatives
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.sequences import Examples
+from neuralcf.engines.cpu.votes import recency
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.torch.history import FusionHead, History, softmax_losses, standardised
 from neuralcf.timeline import Timeline
@@ -116,7 +117,7 @@ def test_history_scores(ordered):
 def test_rows_of_one_time_get_the_mean_weight_of_all_their_orders():
     timeline = Timeline(Lists.of_lengths([5, 0, 1], np.zeros(6)), np.array([1, 4, 4, 4, 9, 9]))
     tied = np.mean(list(permutations([0.5, 0.25, 0.125])), axis=0)
-    assert timeline.recency(0.5) == pytest.approx([0.0625, *tied, 1, 1])
+    assert recency(0.5, timeline).values == pytest.approx([0.0625, *tied, 1, 1])
 
 
 def test_weighted_negatives_stand_for_each_item_once():

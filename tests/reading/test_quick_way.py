@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -36,7 +37,6 @@ def test_it_agrees_with_csv_or_stands_back(write, monkeypatch, rows):
 
 def test_threads_and_growing_tables_keep_every_text(write, monkeypatch):
     monkeypatch.setattr(plain, "_BLOCK", 1000)
-    monkeypatch.setattr(plain, "_FIRST_SLOTS", 16)
     monkeypatch.setattr(plain, "usable_cores", lambda: 3)
     numbers = np.random.default_rng(0).integers(2000, size=5000)
     users, notes = (
@@ -45,6 +45,35 @@ def test_threads_and_growing_tables_keep_every_text(write, monkeypatch):
     )
     text = "".join(f"{user},1,{note}\n" for user, note in zip(users, notes, strict=True))
     assert scanned(write(f"user,item,note\n{text}\n\n")) == [notes, users]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d %H:%M:%S",
+        "%Y-%m-%dT%H:%M:%S.%fZ",
+        "%Y-%m-%d %H:%M:%S+05:30",
+        "%d.%m.%Y %H:%M",
+        "%m/%d/%Y %-I:%M:%S %p",
+        '"%b %d, %Y %H:%M:%S"',
+    ],
+)
+def test_dates_read_by_the_hour_equal_those_read_whole(write, monkeypatch, spelling):
+    times = pd.to_datetime(1.7e15 + np.random.default_rng(0).random(400) * 4e12, unit="us")
+    rows = "".join(f"{n % 7},{n},{time:{spelling}}\n" for n, time in enumerate(times))
+    path, where = write(f"user,item,time\n{rows}"), "time>=2023-11-20 10:30"
+    expected = [read(path), read([path, path], where=where)]
+    monkeypatch.setattr(plain, "_BLOCK", 300)
+    for found, whole in zip([read(path), read([path, path], where=where)], expected, strict=True):
+        assert np.array_equal(found.times, whole.times)
+
+
+@pytest.mark.parametrize("time", ["10:61:00", "10:30:75", "25:30:00"])
+def test_an_impossible_time_is_refused_in_any_block(write, monkeypatch, time):
+    monkeypatch.setattr(plain, "_BLOCK", 100)
+    rows = "1,1,2024-01-01 10:30:00\n" * 50 + f"1,1,2024-01-01 {time}\n"
+    with pytest.raises(DataError, match="is not a date"):
+        read(write(f"user,item,time\n{rows}"))
 
 
 def test_json_lines_under_a_comment_are_named(write):

@@ -106,4 +106,4 @@ class IdMap:
 
     @cached_property
     def _code_by_text(self) -> dict[str, int]:
-        return {str(value): code for code, value in enumerate(self.values.tolist())}
+        return dict(zip(map(str, self.values.tolist()), range(len(self)), strict=True))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.arrays import Array, Codes, Floats, Lists, tally
 from neuralcf.data.features import Columns, Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.sorting import sort_rows
@@ -82,12 +82,21 @@ class Interactions:
     @cached_property
     def starts_pair(self) -> Array:
         """Marks the first row of each distinct (user, item) pair."""
-        return np.asarray(np.diff(self._pair_keys(), prepend=-1) != 0)
+        marks = np.ones(len(self), bool)
+        marks[1:] = (self.users[1:] != self.users[:-1]) | (self.items[1:] != self.items[:-1])
+        return marks
 
     @property
     def pairs(self) -> Array:
         """The place of each row's pair in `seen`."""
-        return np.asarray(np.cumsum(self.starts_pair) - 1)
+        places = np.cumsum(self.starts_pair)
+        places -= 1
+        return places
+
+    @property
+    def by_user(self) -> Lists:
+        """The items of each user's rows, as they lie."""
+        return Lists.grouped(self.users, self.items, self.n_users)
 
     @cached_property
     def _ranked_times(self) -> tuple[Array, Codes]:
@@ -109,7 +118,8 @@ class Interactions:
     @cached_property
     def seen(self) -> Lists:
         """Each user's distinct items, in rising order."""
-        first = self.starts_pair
+        if (first := self.starts_pair).all():
+            return self.by_user
         return Lists.grouped(self.users[first], self.items[first], self.n_users)
 
     @cached_property
@@ -123,21 +133,17 @@ class Interactions:
     def timeline(self) -> Timeline:
         if not self.has_order:
             return Timeline.without_order(self.seen)
-        order = np.argsort(self.time_keys(), kind="stable")
-        lists = Lists.grouped(self.users, self.items[order], self.n_users)
-        return Timeline(lists, self.moments[order])
-
-    def time_keys(self) -> Array:
-        """Numbers that sort the rows by user and then by time."""
-        return self.users.astype(np.int64) * (int(self.moments.max(initial=0)) + 1) + self.moments
+        _, moments, items = sort_rows(self.users, self.moments, self.items)
+        return Timeline(Lists(self.by_user.starts, items), moments)
 
     def digest(self) -> str:
         """Equal for two tables that a model would learn the same from."""
-        columns = self.users, self.items, self.moments, self.seen_weights
+        times = self.times if self.has_order else None
+        columns = [one for one in (self.users, self.items, times, self.weights) if one is not None]
         fields = [one for side in self.features.values() for one in side.fields]
         more: list[Array] = [] if self.occasions is None else [self.occasions]
         more += [array.ravel() for one in fields for array in (one.codes, one.values)]
-        digests = (hashlib.sha256(one.data).digest() for one in (*columns, *more))
+        digests = (hashlib.sha256(one.view(np.uint8).data).digest() for one in (*columns, *more))
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
     def masked(self, keep: Array) -> "Interactions":
@@ -145,6 +151,12 @@ class Interactions:
         rows = self._rows(keep)
         rows.__dict__["has_order"] = self.has_order
         return rows
+
+    def timeless(self, keep: Array) -> "Interactions":
+        """Like `masked`, in less memory, for a model that needs neither times nor repeats."""
+        if self.weights is None and self.occasions is None:
+            keep = keep & self.starts_pair
+        return replace(self, times=None)._rows(keep)
 
     def select(self, keep: Array) -> "Interactions":
         """The marked rows as a table of their own, as if they alone had been read."""
@@ -154,9 +166,11 @@ class Interactions:
         names = None if self.item_names is None else self.item_names[old_items]
         old: dict[str, Any] = {"user": old_users, "item": old_items, "context": slice(None)}
         rows = replace(rows, features={n: own.take(old[n]) for n, own in self.features.items()})
-        return replace(
+        rows = replace(
             rows, users=users, items=items, user_ids=user_ids, item_ids=item_ids, item_names=names
-        ).sorted()
+        )
+        in_order = all((np.diff(codes) > 0).all() for codes in (old_users, old_items))
+        return rows if in_order else rows.sorted()
 
     def to_pandas(self) -> "pd.DataFrame":
         """The rows in the caller's ids: user_id, item_id, and any timestamp, weight and context."""
@@ -177,9 +191,6 @@ class Interactions:
             columns[name] = texts[self.occasions]
         return pd.DataFrame({name: data for name, data in columns.items() if data is not None})
 
-    def _pair_keys(self) -> Array:
-        return self.users.astype(np.int64) * self.n_items + self.items
-
     def _by_row(self) -> dict[str, Any]:
         """The optional columns, in rising order of how much they count in sorting."""
         columns = {"occasions": self.occasions, "weights": self.weights, "times": self.times}
@@ -192,7 +203,7 @@ class Interactions:
 
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:
     """The map of the ids in use, the codes under it, and the old code of each new one."""
-    used = np.flatnonzero(np.bincount(codes, minlength=len(ids)))
+    used = np.flatnonzero(tally(codes, len(ids)))
     kept, new_codes = IdMap.numbering(ids.values[used])
     table = np.empty(len(ids), np.int32)
     table[used] = new_codes

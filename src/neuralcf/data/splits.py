@@ -55,15 +55,25 @@ def split_by_time(
     return events.select(early), events.select(late)
 
 
-def chronology(events: Interactions, random: np.random.Generator) -> Array:
-    """The rows' numbers by user and then by time, with ties in a random order."""
-    order = random.permutation(len(events))
-    return order[np.argsort(events.time_keys()[order], kind="stable")]
+def newest_rows(
+    events: Interactions, random: np.random.Generator, among: Array | None = None
+) -> Array:
+    """Each user's newest row, or -1. `among` may mark the older rows, to look only at those."""
+    lists, newest = events.by_user, np.full(events.n_users, -1)
+    marks = np.ones(len(events), bool) if among is None else among
+    if (times := events.times) is not None:
+        times, lengths = np.where(marks, times, times.min()), lists.lengths[lists.lengths > 0]
+        latest = np.maximum.reduceat(times, np.cumsum(lengths) - lengths)
+        marks = marks & (times == np.repeat(latest, lengths))
+        del times
+    # Of tied rows, the last in a shuffle of all rows wins. A seed's split must never change.
+    rows = random.permutation(len(events))
+    rows = rows[marks[rows]]
+    np.put(newest, events.users[rows], rows)
+    return newest
 
 
 def newest_pairs(events: Interactions, random: np.random.Generator) -> Array:
     """Mark the rows of each user's newest item, for users with more than one item."""
-    newest = chronology(events, random)[np.flatnonzero(np.diff(events.users, append=-1))]
-    held = np.zeros(len(events.seen.codes), bool)
-    held[events.pairs[newest[events.seen.lengths[events.users[newest]] > 1]]] = True
-    return held[events.pairs]
+    newest = events.items[newest_rows(events, random)]
+    return np.asarray(events.items == np.where(events.seen.lengths > 1, newest, -1)[events.users])

@@ -47,6 +47,16 @@ class Scorer(ABC):
         return twin
 
 
+class RowsOnDemand:
+    """Stands in for a table that is only ever asked for some of its rows."""
+
+    def __init__(self, rows_of: Callable[[Codes], Floats]) -> None:
+        self.rows_of = rows_of
+
+    def __getitem__(self, which: Codes) -> Floats:
+        return self.rows_of(which)
+
+
 class VectorScorer(Scorer):
     """A user is a row of numbers."""
 

@@ -25,9 +25,8 @@ def unpack_labels(name: str, arrays: Weights) -> Array:
         require(arrays[name].dtype == np.int64 and arrays[name].ndim == 1, name)
         return arrays[name]
     text, spans = arrays[name].tobytes(), pairwise(arrays[f"{name}_starts"].tolist())
-    return np.array(
-        [text[start:end].decode(errors="surrogatepass") for start, end in spans], object
-    )
+    labels = [text[start:end].decode("utf-8", "surrogatepass") for start, end in spans]
+    return np.fromiter(labels, object, len(labels))
 
 
 def pack_lists(name: str, lists: Lists) -> Weights:
@@ -44,8 +43,15 @@ def require_lists(name: str, arrays: Weights, size: int, limit: int) -> Lists:
     require(starts.dtype == np.int64 and starts.shape == (size + 1,), name)
     require(codes.dtype == np.int32 and codes.shape == (starts[-1],), name)
     require(starts[0] == 0 and (starts[:-1] <= starts[1:]).all(), name)
-    require(((codes >= 0) & (codes < limit)).all(), name)
+    require(not len(codes) or codes.view(np.uint32).max() < limit, name)
     return lists
+
+
+def require_rising(name: str, lists: Lists) -> None:
+    rises = np.ones(len(lists.codes) + 1, bool)
+    np.greater(lists.codes[1:], lists.codes[:-1], out=rises[1:-1])
+    rises[lists.starts] = True
+    require(rises.all(), name)
 
 
 def pack_sparse(name: str, matrix: Sparse) -> Weights:

@@ -71,7 +71,8 @@ class IterativeModel(Model):
     def validation(self, events: Interactions, run: Run) -> Validation | None:
         if self.patience is None or not self.epochs:
             return None
-        validation = Validation.cut_from(events, self.generator("validation"), team=run.team)
+        random = self.generator("validation")
+        validation = Validation.cut_from(events, random, team=run.team, timed=self.uses_time)
         if validation is None:
             run.say(f"Too few users to validate on: training for all {self.epochs} epochs")
         return validation

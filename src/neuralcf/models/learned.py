@@ -98,7 +98,7 @@ class Known:
         file_format.require(len(users) and len(items), "the ids")
         file_format.require(names is None or len(names) == len(items), "item_names")
         seen = file_format.require_lists("seen", arrays, len(users), len(items))
-        file_format.require((np.diff(seen.keys(len(items))) > 0).all(), "seen")
+        file_format.require_rising("seen", seen)
         times, clock = None, arrays.get("clock", np.empty(0, np.int64))
         clock = arrays["dates"].view("datetime64[ns]") if "dates" in arrays else clock
         if "timeline_moments" in arrays:

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from neuralcf.engines.cpu.trainer import NetworkTrainer, lanes_for
 from neuralcf.engines.fields import Field
 from neuralcf.engines.gpu.sizes import fits
 from neuralcf.engines.network import Network
-from neuralcf.engines.scorer import Scorer
+from neuralcf.engines.scorer import RowsOnDemand, Scorer
 from neuralcf.engines.trainer import Trainer
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
@@ -23,6 +24,8 @@ from neuralcf.models.learned import Known
 from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
+
+_MOST_USERS_AHEAD = 250_000  # With more, a user's row in the scorer is made when it is needed.
 
 
 class NetworkModel(SampledModel):
@@ -82,16 +85,26 @@ class NetworkModel(SampledModel):
         return weights
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+        network = self.network
+        first_item = {name: weights[name][:1] for name in network.widths("item")}
+
+        def rows_of(users: Weights) -> Floats:
+            return network_scorer(network, weights | users | first_item).users
+
         def shift_for(context: Sequence[Field]) -> Floats:
             """A user's row in the scorer is an affine function of the user's weights."""
-            rows = _embedded(weights, "context", context) * np.array([[0], [1]], np.float32)
-            first_item = {name: weights[name][:1] for name in self.network.widths("item")}
-            probe = network_scorer(
-                self.network, weights | self.network.split("user", rows) | first_item
-            )
-            return np.asarray(probe.users[1] - probe.users[0])
+            both = _embedded(weights, "context", context) * np.array([[0], [1]], np.float32)
+            return np.asarray(np.diff(rows_of(network.split("user", both)), axis=0)[0])
 
-        scorer = network_scorer(self.network, weights).but(fold_in=FoldIn(known.seen))
+        def some(users: Any) -> Weights:
+            return {name: weights[name][users] for name in network.widths("user")}
+
+        if known.n_users <= _MOST_USERS_AHEAD:
+            scorer = network_scorer(network, weights)
+        else:
+            rows = RowsOnDemand(lambda users: rows_of(some(users)))
+            scorer = network_scorer(network, weights | some(slice(1))).but(users=rows)
+        scorer = scorer.but(fold_in=FoldIn(known.seen))
         return scorer.but(shift_for=shift_for) if "context" in known.features else scorer
 
     def has_telling_vectors(self, known: Known) -> bool:

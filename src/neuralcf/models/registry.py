@@ -3,7 +3,8 @@
 from typing import Any
 
 from neuralcf import archive
-from neuralcf.checks import one_of
+from neuralcf.arrays import Weights
+from neuralcf.checks import one_of, optional, yes_or_no
 from neuralcf.errors import ModelFileError, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models.base import Model
@@ -35,9 +36,17 @@ def model_named(name: str) -> type[Model]:
     return MODELS[one_of(list(MODELS))("model", name)]
 
 
-def load(path: FilePath, *, interaction: Any = None) -> Model:
-    """Open a file that `save` wrote. It runs no code, so a `Custom` needs its `interaction`."""
-    document, arrays = archive.read(path)
+def load(path: FilePath, *, interaction: Any = None, memory_map: bool | None = None) -> Model:
+    """Open a file that `save` wrote. It runs no code, so a `Custom` needs its `interaction`.
+
+    A file of 256 MB or more is mapped into memory, unless `memory_map` says otherwise. While it is
+    in use it may be replaced, as by `save` or `mv`, but not written over, as by `cp`.
+    """
+    with archive.opened(path, optional(yes_or_no)("memory_map", memory_map)) as contents:
+        return _model_of(*contents, path, interaction)
+
+
+def _model_of(document: dict[str, Any], arrays: Weights, path: FilePath, interaction: Any) -> Model:
     is_custom = document.get("model") == Custom.__name__
     if is_custom and interaction is None:
         raise ModelFileError(

@@ -23,7 +23,7 @@ def by_shared_users(known: Known) -> Scorer:
     values = np.repeat(np.maximum(seen.lengths, 1) ** -0.25, seen.lengths)
     values /= np.sqrt(np.bincount(seen.codes, np.square(values)))[seen.codes]
     rows = Sparse(seen, values.astype(np.float32))
-    voters = Voters(rows.transposed(known.n_items), equally)
+    voters = Voters(rows.transposed(known.n_items).take, equally)
     return SparseNeighbourScorer(voters, rows).but(n_items=known.n_items)
 
 

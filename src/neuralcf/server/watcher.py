@@ -22,7 +22,7 @@ class Watcher:
     def __init__(self, path: FilePath, metrics: Metrics) -> None:
         self.path, self.metrics = Path(path).expanduser(), metrics
         self.stamp, self.version, self.is_stale = self._stamp(), 1, False
-        self.service = Service(load(path))
+        self.service = self._load()
         metrics.note_load(True)
 
     @contextmanager
@@ -44,7 +44,7 @@ class Watcher:
             return
         self.stamp = stamp
         try:
-            self.service = Service(load(self.path))
+            self.service = self._load()
         except Exception as error:  # Whatever is wrong with the new file, the old model serves on.
             self.is_stale = True
             _LOG.warning("Keeping the old model: %s", printable(str(error)))
@@ -52,6 +52,10 @@ class Watcher:
             self.version, self.is_stale = self.version + 1, False
             _LOG.warning("Now serving the new %s", printable(str(self.path)))
         self.metrics.note_load(not self.is_stale)
+
+    def _load(self) -> Service:
+        """Never mapped, since whoever deploys a model may copy it over the old one."""
+        return Service(load(self.path, memory_map=False))
 
     def _stamp(self) -> tuple[int, int, int] | None:
         try:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists, popularity
+from neuralcf.arrays import Array, Lists, popularity, tally
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_pairs
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
@@ -27,9 +27,14 @@ class Validation:
     """
 
     def __init__(
-        self, events: Interactions, held: Array, random: np.random.Generator, team: Team = ALONE
+        self,
+        events: Interactions,
+        held: Array,
+        rest: Interactions,
+        random: np.random.Generator,
+        team: Team,
     ) -> None:
-        self.rest = events.masked(~held)
+        self.rest = rest
         self.is_large = team.total(int(held.sum())) > _LARGE_SHARE * team.total(len(held))
         """So much is held out that a few closing epochs would not make up for it."""
         rows = random.permutation(np.flatnonzero(held))
@@ -51,10 +56,15 @@ class Validation:
         random: np.random.Generator,
         held: Array | None = None,
         team: Team = ALONE,
+        timed: bool = False,
     ) -> "Validation | None":
-        """Hold out each user's newest item, or the marked rows. None if too few users have one."""
+        """Hold out each user's newest item, or the marked rows. None if too few users have one.
+
+        Marked rows need `timed`, which keeps the times and the repeats of the rest.
+        """
         held = some_users(events, newest_pairs(events, random), random) if held is None else held
-        validation = cls(events, held, random, team)
+        rest = events.masked(~held) if timed else events.timeless(~held)
+        validation = cls(events, held, rest, random, team)
         return validation if min(team.everyone(len(validation.users))) >= _FEWEST_USERS else None
 
     def ndcg(self, scorer: Scorer, run: Run) -> float:
@@ -88,5 +98,7 @@ class Validation:
 def some_users(events: Interactions, held: Array, random: np.random.Generator) -> Array:
     """The marks of only as many users as validation needs."""
     chosen = np.zeros(events.n_users, bool)
-    chosen[random.permutation(np.unique(events.users[held]))[:_MOST_USERS]] = True
+    chosen[
+        random.permutation(np.flatnonzero(tally(events.users[held], events.n_users)))[:_MOST_USERS]
+    ] = True
     return np.asarray(held & chosen[events.users])

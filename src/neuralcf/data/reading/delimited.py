@@ -12,7 +12,6 @@ import numpy as np
 from neuralcf.data.reading.database import Scratch, fetch, literal_path, stage
 from neuralcf.data.reading.dialect import Dialect, find_dialect
 from neuralcf.data.reading.options import Options, option
-from neuralcf.data.reading.plain import read_plain
 from neuralcf.data.reading.table import SAMPLE_ROWS, Column, Table
 from neuralcf.errors import DataError
 from neuralcf.text import FORMULA
@@ -37,7 +36,9 @@ def open_delimited(path: Path, label: str, options: Options, scratch: Scratch) -
     names = [cell if dialect.has_header and cell else str(n + 1) for n, cell in enumerate(top)]
 
     def load(which: Sequence[int]) -> list[Column]:
-        columns = read_plain(path, dialect, which)
+        from neuralcf.data.reading.plain import read_plain  # It needs Numba.
+
+        columns = read_plain(path, dialect, which, table.dates)
         if columns is None:
             _stage_every_line(_tidied(path, dialect, scratch.folder), dialect, which, scratch)
             columns = fetch(scratch, untyped=True)

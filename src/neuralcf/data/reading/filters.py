@@ -33,9 +33,13 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         return f"{self.column} {self.sign} {' or '.join(one or 'blank' for one in self.values)}"
 
+    @property
+    def compares_text(self) -> bool:
+        return self.sign not in _ORDERINGS
+
     def holds(self, column: Column, date_order: str | None) -> Array:
         """Marks the rows that meet the condition. A blank is neither more nor less than a value."""
-        if self.sign in _ORDERINGS:
+        if not self.compares_text:
             (value,) = self.values
             if column.blank().all():
                 return np.zeros(len(column), bool)

@@ -71,8 +71,11 @@ def _load(source: Any, options: Options) -> Rows:
         for name in options.context_columns:
             roles[f"{CONTEXT}{name}"] = locate(table, name, "context")
         headings = {role: table.names[n] for role, n in roles.items()}
+        as_text = {position for role, position in roles.items() if role != "time"}
         for condition in parse_conditions(options.conditions):
             roles[str(condition)] = locate(table, condition.column, "where")
+            as_text |= {roles[str(condition)]} if condition.compares_text else set()
+        table.dates = None if roles.get("time") in as_text else roles.get("time")
         positions = sorted(set(roles.values()))
         loaded = dict(zip(positions, table.load(positions), strict=True))
     columns = {role: loaded[n] for role, n in roles.items()}

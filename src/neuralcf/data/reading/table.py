@@ -24,6 +24,8 @@ class Column:
     codes: Array | None = None
     untyped: bool = False
     """The source is text, in which 7 and "7" look the same."""
+    past_hour: Array | None = None
+    """Each row's minutes and seconds, in nanoseconds, where its date has zeros for them."""
 
     @classmethod
     def of(cls, data: Any, untyped: bool = False) -> "Column":
@@ -55,7 +57,11 @@ class Column:
             for part, end in zip(parts, ends, strict=True)
         ]
         values = np.concatenate([part.values for part in parts])
-        return cls(values, np.concatenate(codes), all(part.untyped for part in parts))
+        joined = cls(values, np.concatenate(codes), all(part.untyped for part in parts))
+        if all(part.past_hour is None for part in parts):
+            return joined
+        rests = [np.zeros(len(p), np.int64) if p.past_hour is None else p.past_hour for p in parts]
+        return replace(joined, past_hour=np.concatenate(rests))
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -87,7 +93,8 @@ class Column:
         used[codes] = True
         if not used.all():
             codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
-        return replace(self, values=self.values[used], codes=codes)
+        past_hour = None if self.past_hour is None else self.past_hour[keep]
+        return replace(self, values=self.values[used], codes=codes, past_hour=past_hour)
 
     def texts(self, rows: int = SAMPLE_ROWS) -> list[str]:
         """The first rows, spelled out."""
@@ -109,6 +116,8 @@ class Table:
     encoding: str | None = None
     left_out: Counter[str] = field(default_factory=Counter)
     """Lines that are not rows, by reason. It is complete after `load`."""
+    dates: int | None = None
+    """Set before `load`: a column that will be read only as times, so it may use `past_hour`."""
 
     @classmethod
     def of_columns(cls, label: str, format: str, columns: dict[str, Column]) -> "Table":

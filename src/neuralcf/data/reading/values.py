@@ -79,7 +79,8 @@ def as_times(column: Column, name: str, date_order: str | None) -> Array:
             f"{str(unread[0])!r} in the column {name!r} is not a date from 1678 to 2261: mend it, "
             f"name another column with {option('time')}, or read with time=False (--no-time)"
         )
-    return column.by_row(times)
+    times = column.by_row(times)
+    return times if column.past_hour is None else times + column.past_hour.view("timedelta64[ns]")
 
 
 def holds_dates(cells: list[str]) -> bool:

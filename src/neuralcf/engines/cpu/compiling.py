@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -41,7 +42,7 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         function.__qualname__ += f"_{_digest(function.__module__)}"
         jitted = numba.njit(**_OPTIONS)(function)
         with suppress(RuntimeError):  # No folder is writable: compile in every process.
-            jitted.enable_caching()
+            jitted._cache = _QuickCache(function)
         return jitted
 
     @functools.wraps(function)
@@ -62,6 +63,14 @@ def _digest(module: str) -> str:
     imports = re.findall(rb"^from (neuralcf[.\w]+) import", source, re.MULTILINE)
     others = "".join(_digest(name.decode()) for name in imports)
     return hashlib.sha256(source + others.encode()).hexdigest()[:10]
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba sets up its whole compiler, and imports SciPy, even to load. Kernels need neither."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

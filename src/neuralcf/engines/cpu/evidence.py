@@ -30,7 +30,7 @@ class Shortlister(NamedTuple):
     def pick(self, users: Codes) -> Lists:
         """The best unseen neighbours of each history, some popular items, and the history."""
         n_items, seen = len(self.by_popularity), self.seen.take(users)
-        lists, votes = sparse_product(self.voters.rows.take(users), self.similar, n_items)
+        lists, votes = sparse_product(self.voters.take(users), self.similar, n_items)
         best = best_of(votes, lists, n_items, self.size, excluded=seen).items
         popular = np.tile(self.by_popularity[: self.size // 5], (len(users), 1))
         chosen = Lists.of_rows(np.hstack([best, popular]))

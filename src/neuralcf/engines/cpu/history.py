@@ -11,7 +11,8 @@ import numpy as np
 from neuralcf.arrays import Codes, Floats, Weights
 from neuralcf.engines.cpu.matrices import product
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
-from neuralcf.engines.cpu.sparse import Sparse, mix_rows
+from neuralcf.engines.cpu.sparse import mix_rows
+from neuralcf.engines.cpu.votes import recency
 from neuralcf.engines.history import NORM_EPSILON, HistoryNetwork
 from neuralcf.timeline import Histories, Timeline
 
@@ -79,7 +80,7 @@ class HistoryScorer(EmbeddingScorer):
         counts = np.maximum(timeline.lists.lengths, 1)[:, None]
         for decay in self.network.decays:
             squares = counts if decay == 1 else (1 - decay ** (2 * counts)) / (1 - decay**2)
-            weighted = Sparse(timeline.lists, timeline.recency(decay))
+            weighted = recency(decay, timeline)
             sums.append(mix_rows(weighted, self.weights["input_embeddings"]) / np.sqrt(squares))
         trace = forward(self.weights, np.hstack(sums, dtype=np.float32), product)
         return np.ascontiguousarray(trace.queries)

@@ -97,6 +97,16 @@ def integer(_: Any, value: Any) -> Any:
 
 
 @instruction
+def word_at(_: Any, pointer: Any) -> Any:
+    """Eight bytes from any address."""
+
+    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
+        return builder.load(builder.bitcast(arguments[0], ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(pointer), emit
+
+
+@instruction
 def prefetch(_: Any, pointer: Any) -> Any:
     """Start to bring a cache line in, without waiting for it."""
 

@@ -61,29 +61,34 @@ def sample_pass(
     plan: Pass,
     seen: Lists,
     weights: Floats,
-    users: tuple[int, int],
+    users: Codes,
+    place: int,
     draws: Codes,
     samples: Array,
     starts: Offsets,
     ends: Offsets,
 ) -> None:
-    """Write a range of users' rows. Those of item group g are `samples[starts[g]:ends[g]]`."""
-    groups, drawn, items = address(plan.groups), address(draws), address(seen.codes)
+    """Write some users' rows from `place` on. Group g's are `samples[starts[g]:ends[g]]`."""
+    groups, items = address(plan.groups), address(seen.codes)
     start_of, end_of = address(starts), address(ends)
-    for user in range(*users):
-        _draw(plan, items, seen.starts[user], seen.starts[user + 1], len(starts), drawn)
-
     for group in range(len(starts)):
         end_of[group] = 0
-    for at in range(seen.starts[users[0]], seen.starts[users[1]]):
-        if drawn[at] != _NOTHING:
-            end_of[groups[choose(drawn[at] == _POSITIVE, items[at], drawn[at])]] += 1
-    place = seen.starts[users[0]]
+    free = origin = address(draws) + place
+    for user in users:
+        first, last = seen.starts[user], seen.starts[user + 1]
+        drawn, free = free + -first, free + (last - first)
+        _draw(plan, items, first, last, len(starts), drawn)
+        for at in range(first, last):
+            if drawn[at] != _NOTHING:
+                end_of[groups[choose(drawn[at] == _POSITIVE, items[at], drawn[at])]] += 1
     for group in range(len(starts)):
         start_of[group], end_of[group], place = place, place, place + end_of[group]
 
-    for user in range(*users):
-        for at in range(seen.starts[user], seen.starts[user + 1]):
+    free = origin
+    for user in users:
+        first, last = seen.starts[user], seen.starts[user + 1]
+        drawn, free = free + -first, free + (last - first)
+        for at in range(first, last):
             if drawn[at] == _NOTHING:
                 continue
             positive = plan.pairwise | (drawn[at] == _POSITIVE)

@@ -95,6 +95,8 @@ class EmbeddingScorer(VectorScorer):
         self.panels = cache(partial(_panels_of, self.items))  # Shared with the scorers of guests.
 
     def _rows(self, blocks: Sequence[Floats], half: Floats) -> Floats:
+        if len(blocks) == 1 and not (half.shape[1] or self.depth % WIDTH):
+            return np.ascontiguousarray(blocks[0], np.float32)  # A mapped file stays where it is.
         rows = aligned(len(half), padded(self.depth, WIDTH) + padded(half.shape[1], WIDTH))
         np.concatenate(blocks, axis=1, out=rows[:, : self.depth])
         rows[:, padded(self.depth, WIDTH) :][:, : half.shape[1]] = half

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
+from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets, tally
 from neuralcf.engines.cpu.compiling import inlined, kernel
 from neuralcf.engines.cpu.memory import Pointer, address
 from neuralcf.engines.cpu.vector import WIDTH, load, store
@@ -29,7 +29,7 @@ class Sparse(NamedTuple):
         return Sparse(self.lists.where(keep), self.values[keep])
 
     def transposed(self, columns: int) -> "Sparse":
-        lists = Lists.grouped(self.lists.codes, np.empty_like(self.lists.codes), columns)
+        lists = Lists.of_lengths(tally(self.lists.codes, columns), np.empty_like(self.lists.codes))
         flipped = Sparse(lists, np.empty_like(self.values))
         _transpose(self, lists.starts.copy(), flipped)
         return flipped

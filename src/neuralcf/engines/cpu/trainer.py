@@ -1,10 +1,11 @@
 """Trains a network of the NCF family, an epoch at a time."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from neuralcf.arrays import Array, Floats, Lists, Weights
+from neuralcf.arrays import Array, Codes, Floats, Lists, Weights
 from neuralcf.engines.cpu.lanes import Learner, Round, run_steps
 from neuralcf.engines.cpu.layout import EmbeddingLayout, Place
 from neuralcf.engines.cpu.memory import LINE, aligned, padded
@@ -16,6 +17,7 @@ from neuralcf.engines.network import OPTIMIZERS, OUTPUTS, Network, Recipe
 from neuralcf.engines.trainer import Trainer
 
 _BLOCK = 144
+_ROWS_A_CROWD = 1_000_000
 # With less than this for each lane, a step's exchange or a round's start costs more than it saves.
 _LANE_ROWS, _LANE_POSITIVES, _LANE_ITEMS = 64, 5_000, 50
 # Work is counted in weights touched. This much takes about 0.1 s, so Ctrl-C is soon answered.
@@ -124,22 +126,21 @@ class NetworkTrainer(Trainer):
         lanes, positives = np.arange(self.lanes), len(seen.codes)
         bounds = np.searchsorted(seen.starts, np.linspace(0, positives, self.lanes + 1))
         bounds[-1] = seen.size
-        draws, samples = np.empty(positives, np.int32), np.zeros(positives, SAMPLE)
         starts, ends = np.zeros((2, self.lanes, self.lanes + _GAP), np.int64)[..., : self.lanes]
-        epoch_key = new_key(random)
-        for number in range(self.passes):
+        epoch_key, draws, samples = new_key(random), np.empty(0, np.int32), np.empty(0, SAMPLE)
+        for number, crowds, places in self._crowds(seen, bounds, random):
+            if places[-1] > len(samples):
+                draws, samples = np.empty(places[-1], np.int32), np.zeros(places[-1], SAMPLE)
             groups = self._item_groups(random)
             keys = epoch_key, new_key(random), new_key(random)
             plan = Pass(
                 number, self.passes, self.pairwise, self.recipe.unseen_negatives, *keys, groups
             )
-
-            def sample(lane: int, plan: Pass = plan) -> None:
-                users = bounds[lane], bounds[lane + 1]
-                cells = starts[lane], ends[lane]
-                sample_pass(plan, seen, confidences, users, draws, samples, *cells)
-
-            in_parallel(sample, range(self.lanes), self.lanes)
+            jobs = [
+                (plan, seen, confidences, crowds[n], places[n], draws, samples, starts[n], ends[n])
+                for n in range(self.lanes)
+            ]
+            in_parallel(lambda job: sample_pass(*job), jobs, self.lanes)
             for turn in range(self.lanes):
                 cells = lanes, (lanes + turn) % self.lanes
                 sizes = ends[cells] - starts[cells]
@@ -148,6 +149,21 @@ class NetworkTrainer(Trainer):
                     steps_before=int(self.steps[0]),
                     key=new_key(random) // 2,
                 )
+
+    def _crowds(
+        self, seen: Lists, bounds: Array, random: np.random.Generator
+    ) -> Iterator[tuple[int, list[Codes], Array]]:
+        """A pass's number, each lane's users, and where their rows begin and end.
+
+        A large log's pass takes a random crowd of users at a time, whose rows stay in the cache.
+        """
+        lengths, count = seen.lengths, max(1, round(len(seen.codes) / _ROWS_A_CROWD))
+        ranges = [np.arange(*ends, dtype=np.int32) for ends in pairwise(bounds)]
+        for number in range(self.passes):
+            orders = [random.permutation(users) for users in ranges] if count > 1 else ranges
+            for part in range(count):
+                crowds = [np.sort(users[part::count]) for users in orders]
+                yield number, crowds, np.cumsum([0, *(lengths[one].sum() for one in crowds)])
 
     def _item_groups(self, random: np.random.Generator) -> Array:
         """Deal the items out at random, in short runs."""

@@ -5,24 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Codes, Floats, Lists
+from neuralcf.arrays import Codes, Floats, Lists, Offsets
+from neuralcf.engines.cpu.compiling import kernel
 from neuralcf.engines.cpu.sparse import Sparse, dense_product, listed_product, mix_rows
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.scorer import Scorer
-from neuralcf.timeline import Histories
+from neuralcf.timeline import Histories, Timeline
 
 _VALUES_A_JOB = 1 << 19
+_MOST_ROWS_AHEAD = 2_000_000  # A larger log is weighed as its users are asked for.
 
 
 class Voters(NamedTuple):
-    """How much each item of each user's history counts, and the rule that says so for a guest."""
+    """How much each item of some users' histories counts, and the rule that says so for a guest."""
 
-    rows: Sparse
+    take: Callable[[Codes], Sparse]
     rule: Callable[[Histories], Sparse]
 
     @classmethod
     def of(cls, histories: Histories, rule: Callable[[Histories], Sparse]) -> "Voters":
-        return cls(rule(histories), rule)
+        if len(histories.timeline.moments) <= _MOST_ROWS_AHEAD:
+            return cls(rule(histories).take, rule)
+        return cls(lambda users: rule(histories.take(users)), rule)
 
     def for_guests(self, guests: Histories) -> "Voters":
         return Voters.of(guests, self.rule)
@@ -33,7 +37,29 @@ def equally(histories: Histories) -> Sparse:
 
 
 def by_recency(decay: float, histories: Histories) -> Sparse:
-    return Sparse(histories.timeline.lists, histories.timeline.recency(decay))
+    return recency(decay, histories.timeline)
+
+
+def recency(decay: float, timeline: Timeline) -> Sparse:
+    """`decay` to the power of how many rows came later, averaged over the orders of a tie."""
+    weights = np.ones(len(timeline.moments), np.float32)
+    if decay < 1:
+        _decay(timeline.lists.starts, timeline.moments, decay, weights)
+    return Sparse(timeline.lists, weights)
+
+
+@kernel
+def _decay(starts: Offsets, moments: Codes, decay: float, weights: Floats) -> None:
+    for user in range(len(starts) - 1):
+        end, weight = starts[user + 1], 1.0
+        while end > starts[user]:
+            first, total = end, 0.0
+            while first > starts[user] and moments[first - 1] == moments[end - 1]:
+                first, total, weight = first - 1, total + weight, weight * decay * (weight > 1e-30)
+            mean = total / (end - first)
+            for row in range(first, end):
+                weights[row] = mean * (mean >= 1e-9)
+            end = first
 
 
 class NeighbourScorer(Scorer):
@@ -48,10 +74,10 @@ class SparseNeighbourScorer(NeighbourScorer):
         self.voters, self.similar, self.n_items = voters, similar, similar.lists.size
 
     def all(self, users: Codes) -> Floats:
-        return dense_product(self.voters.rows.take(users), self.similar, self.n_items)
+        return dense_product(self.voters.take(users), self.similar, self.n_items)
 
     def listed(self, users: Codes, items: Lists) -> Floats:
-        return listed_product(self.voters.rows.take(users), self.similar, items, self.n_items)
+        return listed_product(self.voters.take(users), self.similar, items, self.n_items)
 
 
 class DenseNeighbourScorer(NeighbourScorer):
@@ -59,7 +85,7 @@ class DenseNeighbourScorer(NeighbourScorer):
         self.voters, self.similar, self.n_items = voters, similar, len(similar)
 
     def all(self, users: Codes) -> Floats:
-        return mix_rows(self.voters.rows.take(users), self.similar)
+        return mix_rows(self.voters.take(users), self.similar)
 
     def listed(self, users: Codes, items: Lists) -> Floats:
         scores = np.empty(len(items.codes), np.float32)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Lists
+from neuralcf.arrays import Array, Codes, Lists, tally
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.splits import chronology
+from neuralcf.data.splits import newest_rows
 from neuralcf.errors import SettingError
 from neuralcf.training.validation import some_users
 
@@ -43,16 +43,18 @@ def _period(events: Interactions) -> Array | None:
     """Everyone's latest rows go, or the signals of what is popular lately would see the future."""
     shares = np.cumsum(np.bincount(events.moments)[::-1])[::-1] / len(events)
     period = (shares <= np.clip(shares[-1], _PERIOD_SHARE, _LONGEST_PERIOD))[events.moments]
-    returning = np.intersect1d(events.users[period], events.users[~period])
-    return period if len(returning) >= _FEWEST_USERS else None
+    later = tally(events.users[period], events.n_users)
+    returning = np.count_nonzero((later > 0) & (later < events.by_user.lengths))
+    return period if returning >= _FEWEST_USERS else None
 
 
 def _newest(events: Interactions, among: Array, random: np.random.Generator) -> Array:
     """Each user's newest row of those that `among` marks, which are the older, and its copies."""
-    counts, users = np.bincount(events.users[among], minlength=events.n_users), events.users
-    newest = chronology(events, random)[events.timeline.lists.starts[:-1] + counts - 1][users]
-    same = (events.items == events.items[newest]) & (events.moments == events.moments[newest])
-    return some_users(events, same & (counts > 1)[users], random)
+    counts, users = tally(events.users[among], events.n_users), events.users
+    newest, same = newest_rows(events, random, among), (counts > 1)[users]
+    for column in events.items, events.moments:
+        same &= column == column[newest][users]
+    return some_users(events, same, random)
 
 
 def _random_rows(events: Interactions, random: np.random.Generator) -> Array:
@@ -61,7 +63,8 @@ def _random_rows(events: Interactions, random: np.random.Generator) -> Array:
     wanted = np.clip(counts // _ROWS_FOR_EACH, counts > 1, _MOST_RANDOM_ROWS)
     held = np.empty(len(events), bool)
     ends = np.cumsum(counts) - counts + wanted
-    held[chronology(events, random)] = np.arange(len(events)) < ends[users]
+    order = random.permutation(len(events))
+    held[order[np.argsort(users[order], kind="stable")]] = np.arange(len(events)) < ends[users]
     pairs = events.pairs
     whole = (np.bincount(pairs, held) > 0)[pairs] & (random.random(events.n_users) < 0.5)[users]
     return np.asarray(held | whole)

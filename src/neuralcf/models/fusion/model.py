@@ -68,7 +68,8 @@ class Fusion(Model):
     def learn(self, events: Interactions, run: Run) -> Learned:
         random = self.generator("Fusion")
         held = hold_out(events, self.horizon, random)
-        validation = Validation.cut_from(events, random, np.any(list(held.values()), axis=0))
+        marks = np.any(list(held.values()), axis=0)
+        validation = Validation.cut_from(events, random, marks, timed=True)
         questions = questions_of(events, validation.rest, held, random) if validation else {}
         trained, signals = {}, signals_of(events)
         for name, model in self._first_models(events).items():

@@ -95,7 +95,7 @@ def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:
         return Sparse(guests.seen, rows.astype(np.float32))
 
     itself = Sparse.of_ones(Lists.of_rows(np.arange(known.n_items)[:, None]))
-    voters = [Voters(Sparse(known.seen, counts), counted)]
+    voters = [Voters(Sparse(known.seen, counts).take, counted)]
     if known.times:
         voters.append(Voters.of(known.histories, partial(by_recency, _REPEAT_DECAY)))
     return [SparseNeighbourScorer(one, itself) for one in voters]
