@@ -1,6 +1,7 @@
 """Trains the history network on the device. The host still cuts the batches."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,25 +21,9 @@ class DeviceHistoryTrainer(HistoryTrainer):
     """Between epochs the weights and their moments are on the host, in the CPU's layout."""
 
     def __init__(
-        self,
-        network: HistoryNetwork,
-        n_items: int,
-        *,
-        negatives: int,
-        batch_size: int,
-        learning_rate: float,
-        dropout: float,
-        device: torch.device,
+        self, network: HistoryNetwork, n_items: int, *, device: torch.device, **settings: Any
     ) -> None:
-        super().__init__(
-            network,
-            n_items,
-            negatives=negatives,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            dropout=dropout,
-            lanes=1,
-        )
+        super().__init__(network, n_items, lanes=1, **settings)
         self.device = device
 
     def epoch(
