@@ -68,6 +68,7 @@ def test_the_authors_three_scripts(command, files):
     assert "Best on the test set" in lines[5]
     assert lines[6].startswith("Last")
     command("paper mlp --epochs 2 --layers [16,8] --reg_layers [0,0.001] --learner RMSprop")
+    command("paper gmf --epochs 1 --out 0 --threads 1")
     gmf, mlp = sorted(Path("Pretrain").iterdir())
     assert (ncf.load(gmf).item_l2, ncf.load(gmf).dense_updates) == (2e-6, True)
     assert (ncf.load(mlp).layer_l2, ncf.load(mlp).dense_updates) == ((0, 0.002), False)

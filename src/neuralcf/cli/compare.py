@@ -7,17 +7,13 @@ import typer
 
 from neuralcf.cli.console import note, show, show_json
 from neuralcf.cli.options import (
-    AsJson,
-    Device,
     Files,
+    Fitting,
     IncludeSeen,
-    ItemFeatures,
     Negatives,
-    Quiet,
-    Threads,
-    UserFeatures,
     input_paths,
     parse_negatives,
+    with_fitting,
 )
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
@@ -37,6 +33,7 @@ _TRAINING_FILTERS = "min_user_items", "min_item_users"  # They would empty most 
 
 @with_reading_options
 @with_settings("negatives")  # Here that option means what it does in `evaluate`.
+@with_fitting
 def compare(
     files: Files,
     model: Annotated[list[str] | None, typer.Option(metavar="NAMES", help=_MODELS)] = None,
@@ -59,13 +56,8 @@ def compare(
     negatives: Negatives = None,
     include_seen: IncludeSeen = False,
     samples: Annotated[int, typer.Option(help="How many users' lists the report shows.")] = 3,
-    user_features: UserFeatures = None,
-    item_features: ItemFeatures = None,
-    device: Device = "cpu",
-    threads: Threads = None,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
     *,
+    fitting: Fitting,
     settings: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
@@ -75,17 +67,9 @@ def compare(
 
     names = [name.strip() for text in model or USUAL for name in text.split(",") if name.strip()]
     models = _models(names, settings)
-    check_output(
-        output,
-        [
-            *input_paths(files, reading, user_features, item_features),
-            test or "",
-            negatives or "",
-            *names,
-        ],
-    )
+    check_output(output, input_paths(files, reading, test, negatives, *fitting.tables, *names))
     events = ncf.read(files, **reading)
-    note_reading(events, quiet)
+    note_reading(events, fitting.quiet)
     test_reading = {key: value for key, value in reading.items() if key not in _TRAINING_FILTERS}
     so_far: list[Comparison] = []
     try:
@@ -101,21 +85,17 @@ def compare(
             exclude_seen=not include_seen,
             samples=samples,
             random_state=settings.get("random_state", 0),
-            threads=threads,
-            progress=not quiet,
             on_model=so_far.append,
-            device=device,
-            user_features=user_features,
-            item_features=item_features,
+            **fitting.keywords,
         )
     except KeyboardInterrupt:
         if so_far:
             note("Stopped. These models had finished; no report was written.")
-            _print(so_far[-1], as_json)
+            _print(so_far[-1], fitting.as_json)
         raise
-    _print(comparison, as_json)
+    _print(comparison, fitting.as_json)
     comparison.save(output)
-    if not quiet:
+    if not fitting.quiet:
         note(f"Wrote the report to {output}")
 
 

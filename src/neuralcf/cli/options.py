@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -17,20 +18,16 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that tr
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 Seed = Annotated[int, typer.Option("--seed", help="The seed of everything random.")]
-Threads = Annotated[int | None, typer.Option(help="How many cores to use; by default all.")]
-Device = Annotated[str, typer.Option(help="Where to compute: cpu, cuda or cuda:1.")]
+Threads = Annotated[
+    int | None, typer.Option("--threads", help="How many cores to use; by default all.")
+]
+Device = Annotated[str, typer.Option("--device", help="Where to compute: cpu, cuda or cuda:1.")]
 Negatives = Annotated[
     str | None,
     typer.Option(
         metavar="N|FILE",
         help="Rank among N sampled items, or those of a .test.negative file, instead of all.",
     ),
-]
-UserFeatures = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A table of user ids and their features.")
-]
-ItemFeatures = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A table of item ids and their features.")
 ]
 IncludeSeen = Annotated[
     bool, typer.Option("--include-seen", help="Also rank the items that a user already has.")
@@ -42,7 +39,7 @@ def with_options(
 ) -> Callable[[Command], Command]:
     """Add options to a command, which gets what `combine` makes of them as one keyword.
 
-    The options are `combine`'s parameters, unless they are given.
+    The options are `combine`'s parameters, unless they are given. Each must spell out its flag.
     """
     options = options or list(inspect.signature(combine).parameters.values())
     # Prefixed, so that none collides with a parameter of the command, such as `user`.
@@ -63,6 +60,36 @@ def with_options(
         return run
 
     return decorate
+
+
+def _features(side: str) -> Any:
+    help = f"A table of {side} ids and their features."
+    return typer.Option(f"--{side}-features", metavar="FILE", help=help)
+
+
+@dataclass
+class Fitting:
+    """The options of every command that trains."""
+
+    user_features: Annotated[str | None, _features("user")] = None
+    item_features: Annotated[str | None, _features("item")] = None
+    device: Device = "cpu"
+    threads: Threads = None
+    quiet: Quiet = False
+    as_json: AsJson = False
+
+    @property
+    def tables(self) -> list[str]:
+        return [path for path in (self.user_features, self.item_features) if path]
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As `fit`, `partial_fit`, `tune` and `compare` all take them."""
+        names = "user_features", "item_features", "device", "threads"
+        return {name: getattr(self, name) for name in names} | {"progress": not self.quiet}
+
+
+with_fitting = with_options("fitting", Fitting)
 
 
 def parse_value(text: str) -> Any:

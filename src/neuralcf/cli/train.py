@@ -7,16 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
-from neuralcf.cli.options import (
-    AsJson,
-    Device,
-    Files,
-    ItemFeatures,
-    Quiet,
-    Threads,
-    UserFeatures,
-    input_paths,
-)
+from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
@@ -34,6 +25,7 @@ _MODELS = (
 
 @with_reading_options
 @with_settings()
+@with_fitting
 def train(
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
@@ -45,13 +37,8 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from where the same command was stopped.")
     ] = False,
-    user_features: UserFeatures = None,
-    item_features: ItemFeatures = None,
-    device: Device = "cpu",
-    threads: Threads = None,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
     *,
+    fitting: Fitting,
     settings: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
@@ -69,11 +56,9 @@ def train(
             f"{kind.__name__} has no setting {foreign!r}: it is for --model {', '.join(takers)}"
         )
     recommender = kind(**settings)
-    check_output(
-        output, [*input_paths(files, reading, user_features, item_features), *(start_from or ())]
-    )
+    check_output(output, [*input_paths(files, reading, *fitting.tables), *(start_from or ())])
     rank, size = torchrun_place()
-    quiet = quiet or rank > 0
+    fitting.quiet |= rank > 0
     if len(files) >= size > 1:  # Then no process ever holds the whole log.
         if (
             reading.keys() & {"min_user_items", "min_item_users"}
@@ -84,7 +69,7 @@ def train(
 
     def rows() -> "Interactions":
         events = read(files, **reading)
-        note_reading(events, quiet)
+        note_reading(events, fitting.quiet)
         counts.update(rows=len(events), users=events.n_users, items=events.n_items)
         return events
 
@@ -94,8 +79,7 @@ def train(
         found = has_checkpoints(folder)
         note(f"Resuming from {folder}" if found else f"Starting over: {folder} has no checkpoint")
     unfinished = output.with_stem(f"{output.stem}.unfinished")
-    how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
-    how |= {"user_features": user_features, "item_features": item_features, "distributed": size > 1}
+    how: dict[str, Any] = {**fitting.keywords, "distributed": size > 1}
     try:
         recommender.fit(rows(), start_from=start_from, checkpoints=folder, resume=resume, **how)
     except KeyboardInterrupt:
@@ -110,7 +94,7 @@ def train(
     if resume:
         unfinished.unlink(missing_ok=True)
     seconds = time.perf_counter() - started
-    if as_json:
+    if fitting.as_json:
         show_json(
             {
                 "path": str(output),

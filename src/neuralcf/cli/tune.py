@@ -6,16 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
-from neuralcf.cli.options import (
-    AsJson,
-    Device,
-    Files,
-    ItemFeatures,
-    Quiet,
-    Threads,
-    UserFeatures,
-    input_paths,
-)
+from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.files import check_output
@@ -25,6 +16,7 @@ _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --
 
 @with_reading_options
 @with_settings()
+@with_fitting
 def tune(
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
@@ -40,13 +32,8 @@ def tune(
     metric: Annotated[
         str, typer.Option(help="What to raise: ndcg, hr, recall, precision, mrr or map.")
     ] = "ndcg",
-    user_features: UserFeatures = None,
-    item_features: ItemFeatures = None,
-    device: Device = "cpu",
-    threads: Threads = None,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
     *,
+    fitting: Fitting,
     settings: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
@@ -57,10 +44,10 @@ def tune(
 
     import_optuna()
     recommender = model_named(model)(**settings)
-    check_output(output, input_paths(files, reading, user_features, item_features))
+    check_output(output, input_paths(files, reading, *fitting.tables))
     journal = output.with_name(f"{output.name}.trials.json")
     events = ncf.read(files, **reading)
-    note_reading(events, quiet)
+    note_reading(events, fitting.quiet)
     try:
         tuning = ncf.tune(
             events,
@@ -73,11 +60,7 @@ def tune(
             journal=journal,
             resume=resume,
             random_state=recommender.random_state,
-            threads=threads,
-            progress=not quiet,
-            device=device,
-            user_features=user_features,
-            item_features=item_features,
+            **fitting.keywords,
         )
     except KeyboardInterrupt:
         kept = (
@@ -87,7 +70,7 @@ def tune(
         note(kept if journal.exists() else "Stopped before the first trial finished.")
         raise
     tuning.model.save(output)
-    if as_json:
+    if fitting.as_json:
         show_json({"path": str(output), "journal": str(journal)} | tuning.to_dict())
     else:
         show(f"{tuning!r}\nSaved {tuning.model!r} to {output}")

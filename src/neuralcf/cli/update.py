@@ -7,16 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf.cli.console import show, show_json
-from neuralcf.cli.options import (
-    AsJson,
-    Device,
-    ItemFeatures,
-    ModelFile,
-    Quiet,
-    Threads,
-    UserFeatures,
-    input_paths,
-)
+from neuralcf.cli.options import Fitting, ModelFile, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
@@ -24,6 +15,7 @@ from neuralcf.text import counted
 
 
 @with_reading_options
+@with_fitting
 def update(
     model_file: ModelFile,
     files: Annotated[
@@ -32,13 +24,8 @@ def update(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write here, and leave MODEL as it is.")
     ] = None,
-    user_features: UserFeatures = None,
-    item_features: ItemFeatures = None,
-    device: Device = "cpu",
-    threads: Threads = None,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
     *,
+    fitting: Fitting,
     reading: dict[str, Any],
 ) -> None:
     """Teach a model new rows, users and items. They are read as its first log was."""
@@ -47,20 +34,19 @@ def update(
 
     started, target = time.perf_counter(), output or model_file
     model = load(model_file)
-    check_output(target, input_paths(files or (), reading, user_features, item_features))
-    if not (files or user_features or item_features):
+    check_output(target, input_paths(files or (), reading, *fitting.tables))
+    if not (files or fitting.tables):
         raise SettingError("give a file of new rows, or of features")
     before = model.known_
     events = read_like(before.reading, files, **reading) if files else None
     if events is not None:
-        note_reading(events, quiet)
-    how: dict[str, Any] = {"device": device, "threads": threads, "progress": not quiet}
-    model.partial_fit(events, user_features=user_features, item_features=item_features, **how)
+        note_reading(events, fitting.quiet)
+    model.partial_fit(events, **fitting.keywords)
     counts = model.last_update_
     if output or model.known_ is not before:
         model.save(target)
     seconds = time.perf_counter() - started
-    if as_json:
+    if fitting.as_json:
         show_json({"path": str(target), **counts, "seconds": seconds})
         return
     news = ", ".join(counted(counts[f"{noun}s"], f"new {noun}") for noun in ("row", "user", "item"))
