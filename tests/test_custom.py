@@ -46,3 +46,20 @@ def test_a_wrong_interaction_is_explained():
         ncf.Custom().fit(ROWS)
     with pytest.raises(ncf.SettingError, match="one score for each row"):
         ncf.Custom(interaction=lambda factors: nn.Bilinear(factors, factors, 2)).fit(ROWS)
+
+
+@pytest.mark.parametrize("batch_size", [1, 13, 39])
+def test_batch_normalisation_survives_a_batch_of_one_row(batch_size):
+    rows = pd.DataFrame({"user": range(20), "item": range(20)})  # With negatives, 40 rows.
+    settings = {"negatives": 1, "batch_size": batch_size, "epochs": 2, "patience": None}
+    model = ncf.Custom(interaction=Normed, averaging=0, **settings).fit(rows, threads=1)
+    whole_batches = 2 * (40 // batch_size) * (batch_size > 1)
+    assert model.weights_["interaction.layers.0.num_batches_tracked"] == whole_batches
+
+
+def test_it_can_be_tuned_with_a_journal(tmp_path):
+    pytest.importorskip("optuna")
+    model = ncf.Custom(interaction=Normed, epochs=1)
+    ncf.tune(ROWS, model, trials=1, journal=tmp_path / "trials", threads=1)
+    tuning = ncf.tune(ROWS, model, trials=2, journal=tmp_path / "trials", resume=True, threads=1)
+    assert [trial.state for trial in tuning.trials] == ["complete"] * 2

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Weights
 from neuralcf.engines.cpu.sampling import new_key
@@ -25,6 +25,7 @@ from neuralcf.engines.trainer import Trainer
 
 _ROWS_A_BATCH_ROW = 8  # Up to here, updating a whole table is quicker than picking out its rows.
 _ROWS_A_THREAD = 1024
+_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
 
 class AutogradTrainer(Trainer):
@@ -32,12 +33,8 @@ class AutogradTrainer(Trainer):
         self, model: Composed, recipe: Recipe, device: Any, threads: int, team: Team
     ) -> None:
         self.device = device or torch.device("cpu")
-        self.model, self.recipe, self.threads, self.team = (
-            model.to(self.device),
-            recipe,
-            threads,
-            team,
-        )
+        self.model, self.recipe = model.to(self.device), recipe
+        self.threads, self.team = threads, team
         self.batch = max(1, recipe.batch_size // (1 + (recipe.loss == "bpr")))
         self.is_on_gpu, encoder = self.device.type == "cuda", model.encoder
         self.score = torch.compile(model.forward) if self.is_on_gpu else model.forward
@@ -115,18 +112,17 @@ class AutogradTrainer(Trainer):
 
     def find_gradients(self, batch: Samples, askers: list[Tensor] | None = None) -> Tensor:
         """Of the whole team's batch. Returns this member's part of its loss."""
-        users, items, recipe, pairwise = (
-            batch.users,
-            batch.items,
-            self.recipe,
-            self.recipe.loss == "bpr",
-        )
+        users, items, recipe = batch.users, batch.items, self.recipe
+        pairwise = recipe.loss == "bpr"
         if pairwise and batch.rivals is not None:
             users, items = users.repeat(2), torch.cat([items, batch.rivals])
         users, occasions = (codes[users] for codes in askers) if askers else (users, None)
         encoder = self.model.encoder
         user, item, paying = encoder(users, items, occasions)
-        with torch.autocast(self.device.type, torch.bfloat16, self.is_on_gpu):
+        with (
+            _norms_frozen(self.model) if len(users) == 1 else nullcontext(),
+            torch.autocast(self.device.type, torch.bfloat16, self.is_on_gpu),
+        ):
             scores = self.score(user, item).float()
         if pairwise:
             losses = pairwise_losses(recipe, *scores.view(2, len(batch.users)))
@@ -153,3 +149,16 @@ class AutogradTrainer(Trainer):
                 yield
         finally:
             torch.set_num_threads(before)
+
+
+@contextmanager
+def _norms_frozen(model: nn.Module) -> Iterator[None]:
+    """A lone row has no variance, so batch normalisation must go by its running figures."""
+    norms = [one for one in model.modules() if isinstance(one, _BATCH_NORMS) and one.training]
+    for norm in norms:
+        norm.eval()
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.train()

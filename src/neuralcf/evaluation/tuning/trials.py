@@ -58,7 +58,7 @@ class Bench:
         try:
             model = self._fitted(changed(self.model, journal.settled, proposal.settings), proposal)
             figure, state = self.exam.grade(model, self.k, self.threads)[self.metric], "complete"
-            journal.settled = journal.settled or model.settled(model.chosen_).get_params()
+            journal.settled = journal.settled or model.settled(model.chosen_).saved_settings()
         except _PrunedError:
             state = "pruned"
         except (NeuralCFError, MemoryError) as error:
