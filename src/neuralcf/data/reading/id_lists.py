@@ -1,32 +1,75 @@
 """A file that lists items, such as those in stock."""
 
+import csv
 import re
+from pathlib import Path
 
 from neuralcf.data.reading.names import id_column
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.sources import open_table
 from neuralcf.data.reading.text import ZIP, as_utf8, first_bytes, opened
 from neuralcf.data.reading.vocabulary import candidates
+from neuralcf.data.reading.workbook import sheet_as_csv
 from neuralcf.files import FilePath
+
+_SEPARATORS = "\t;,|"
+_TOP_LINES, _LONGEST_HEADER = 30, 100_000
 
 
 def read_item_ids(path: FilePath) -> list[str]:
-    """The column of items of a table with a header, or else each line."""
+    """The column of items of a table with a header, or else each line.
+
+    A title or header above a single column is harmless: it is no item's id.
+    """
     with opened(path) as (file, label, folder):
-        if not first_bytes(file).startswith((b"PAR1", ZIP, b"\xd0\xcf")):
-            text = as_utf8(file, label, folder, None)[0].read_text(encoding="utf-8")
-            lines = [line.strip() for line in text.split("\n") if line.strip()]
-            if not (lines and (_is_header(lines[0]) or re.match(r'\s*(\[\s*)?\{\s*"', text))):
-                return [_unquoted(line) for line in lines]
-    with open_table(path, Options(item="id", header=True)) as table:
+        source = path if Path(path).is_file() else file  # A pipe cannot be read twice.
+        if first_bytes(file).startswith(b"PAR1\x15"):
+            return _item_column(source)
+        is_workbook = first_bytes(file).startswith((ZIP, b"\xd0\xcf\x11\xe0"))
+        if is_workbook:
+            file = sheet_as_csv(file, label, folder, None)
+        text = as_utf8(file, label, folder, "utf-8" if is_workbook else None)[0].read_text("utf-8")
+        if re.match(r'\s*(\[\s*)?\{\s*"', text):
+            return _item_column(source)
+        lines = [line for line in text.split("\n") if line.strip()]
+        if headings := _headings(lines):
+            return _item_column(source, *headings[:2])
+        lines = _without_empty_columns(lines)
+        if is_workbook and any(len(row) > 1 for row in csv.reader(lines)):
+            return _item_column(source)
+        return [item for item in map(_unquoted, map(str.strip, lines)) if item]
+
+
+def _item_column(source: FilePath, first: str = "id", second: str | None = None) -> list[str]:
+    """The header is the line that has these two headings, whatever stands above it."""
+    with open_table(source, Options(item=first, name=second, header=True)) as table:
         (column,) = table.load([id_column(table, "item")])
     return [text for text in column.as_text().values if text]
 
 
-def _is_header(line: str) -> bool:
-    """Of several columns. That of a single column is harmless: it is no item's id."""
-    cells = [cell.strip('" ') for cell in line.replace(";", ",").replace("\t", ",").split(",")]
-    return len(cells) > 1 and bool(candidates("item", cells) or "id" in map(str.lower, cells))
+def _without_empty_columns(lines: list[str]) -> list[str]:
+    """Those that a spreadsheet writes to the right of the table."""
+    for separator in _SEPARATORS:
+        if lines and all(line.endswith(separator) for line in lines[:-1] or lines):
+            return [kept for line in lines if (kept := line.rstrip(separator))]
+    return lines
+
+
+def _headings(lines: list[str]) -> list[str]:
+    """Of a header that names the items' column. Unlike the id "Game, The", it has rows below."""
+    for number, line in enumerate(lines[:_TOP_LINES]):
+        below = lines[number + 1 : number + 1 + _TOP_LINES]
+        for separator in _SEPARATORS:
+            cells = [name for cell in _cells(line, separator) if (name := cell.strip())]
+            is_named = candidates("item", cells) or "id" in map(str.lower, cells)
+            has_rows = 2 * sum(separator in row for row in below) > len(below) or len(lines) == 1
+            if len(cells) > 1 and is_named and has_rows:
+                return cells
+    return []
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True))
 
 
 def _unquoted(line: str) -> str:
