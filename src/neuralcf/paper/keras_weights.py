@@ -20,7 +20,7 @@ from neuralcf.paper.authors import numbered_as_given
 
 def load_keras(path: FilePath, train: Any) -> Model:
     """A GMF, MLP or NeuMF from an `.h5` file, which has no ids, and the rows it learned from."""
-    if not Path(path).is_file():
+    if not (path := Path(path).expanduser()).is_file():
         raise ModelFileError(f"there is no file at {path}")
     events = read(train)
     h5py = import_extra("h5py", "keras")
