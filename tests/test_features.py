@@ -10,7 +10,7 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.data.features import Features
-from neuralcf.data.reading.feature_tables import read_feature_table
+from neuralcf.data.reading.feature_tables import read_feature_table, read_occasion
 from neuralcf.models.registry import MODELS
 
 from .helpers import planted, share_in_own_club
@@ -179,6 +179,64 @@ def test_a_number_lies_between_two_knots_and_numbered_columns_are_a_vector():
 def test_a_useless_table_is_refused(table, cause):
     with pytest.raises(ncf.DataError, match=cause):
         ncf.GMF().fit(ROWS, item_features=table)
+
+
+@pytest.mark.parametrize("category", ["007", "7", "1.10", "1e3", "2024-01-02", str(2**60 + 1)])
+def test_a_category_that_looks_like_a_number_is_known_on_its_own(category):
+    kinds = ["007", "7", "1.1", "1.10", "1e3", "2024-01-02", str(2**60 + 1), "other"]
+    table = pd.DataFrame({"item_id": range(16), "kind": kinds * 2})
+    features = Features.learned_from(read_feature_table(table, "item", "").columns, "item")
+    alone = table[table["kind"] == category].assign(user_id=1)
+    for columns in (
+        read_occasion({"kind": category}),
+        read_feature_table(alone, "item", "").columns,
+        ncf.read(alone, context="kind").context,
+    ):
+        (field,) = features.encode(columns, len(columns["kind"]))
+        assert field.values.all()
+        assert {features.specs[0]["values"][code] for code in field.codes.flat} == {category}
+
+
+def test_such_categories_reach_a_model_in_updates_and_questions():
+    rows = mornings_and_evenings().replace({"morning": "007"})
+    rows.loc[rows["hour"] == 19, "meal"] = "7"
+    model = ncf.GMF(epochs=1, patience=None).fit(ncf.read(rows, context="meal"), threads=1)
+    scores = [model.predict(3, "tea1", context={"meal": meal}) for meal in ("007", "7")]
+    assert not np.allclose(*scores)
+    new = ncf.read(rows[rows["meal"] != "evening"].assign(user=99), context="meal")
+    (field,) = model.known_.features["context"].encode(new.context, new.n_occasions)
+    assert field.codes.tolist() == [[0], [1]]
+    assert model.partial_fit(new).last_update_["users"] == 1
+
+
+@pytest.mark.parametrize("blank", ["n/a", "#DIV/0!", "#N/A", "-", "inf", r"\N"])
+def test_a_mark_for_no_value_leaves_numbers_and_dates_as_they_are(blank, tmp_path):
+    lines = ["sku,price,added,size", ",EUR,,", "1,2.5,1970-01-02,S", f"2,{blank},{blank},{blank}"]
+    (path := tmp_path / "items.csv").write_text("\n".join(lines))
+    columns = read_feature_table(path, "item", "sku").columns
+    np.testing.assert_equal(columns["price"], [2.5, np.nan])
+    np.testing.assert_equal(columns["added"], [86_400, np.nan])
+    assert columns["size"].tolist() == [("S",), (blank,)]
+
+
+@pytest.mark.parametrize("odd", ["$12.5", "1.300,25", "about 3"])
+def test_numbers_that_turn_into_categories_are_pointed_out(odd):
+    table = pd.DataFrame({"sku": range(50), "price": [odd, *map(str, range(49))]})
+    with pytest.warns(ncf.NeuralCFWarning, match="'price' is read as categories") as caught:
+        read_feature_table(table, "item", "")
+    assert odd in str(caught[0].message)
+
+
+def test_an_update_may_leave_every_vector_blank():
+    features = Features.learned_from({"vector": np.eye(3)}, "item")
+    assert not features.encode({"vector": np.full(2, np.nan)}, 2)[0].values.any()
+
+
+def test_a_request_keeps_true_and_false_as_categories():
+    from neuralcf.server.schema import FullWish
+
+    wish = FullWish.model_validate_json('{"user": 1, "context": {"weekend": true, "hour": 1.5}}')
+    assert read_occasion(wish.context)["weekend"].tolist() == [("True",)]
 
 
 WITHOUT_TORCH = """

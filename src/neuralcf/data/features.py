@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists
+from neuralcf.arrays import Array
 from neuralcf.data.ids import IdMap, spell
 from neuralcf.engines.fields import Field
 from neuralcf.errors import DataError
@@ -17,6 +17,17 @@ Spec: TypeAlias = dict[str, Any]
 
 MOST_TAGS = 100
 _KNOTS, _MOST_LEVELS = 16, 32
+
+
+class SpelledColumns(Columns):
+    """Also keeps the cells of the columns of numbers or dates as they were given.
+
+    Among only numbers "007" is 7, yet to a trained model it may be a category.
+    """
+
+    def __init__(self, columns: Columns, spellings: Columns) -> None:
+        super().__init__(columns)
+        self.spellings = spellings
 
 
 class FeatureTable(NamedTuple):
@@ -46,6 +57,10 @@ class Features:
 
     def encode(self, columns: Columns, rows: int) -> list[Field]:
         """A column that is not given is blank."""
+        if isinstance(columns, SpelledColumns):
+            categories = {spec["name"] for spec in self.specs if spec["kind"] == "categories"}
+            spelled = categories & columns.spellings.keys()
+            columns = columns | {name: _as_texts(columns.spellings[name]) for name in spelled}
         blank = (_resized(field.take(slice(0)), rows, 0) for field in self.fields)
         return [
             _encoded(spec, columns[spec["name"]]) if spec["name"] in columns else field
@@ -70,6 +85,11 @@ def _resized(field: Field, rows: int, width: int) -> Field:
     return Field(np.pad(field.codes, growth), np.pad(field.values, growth), field.size)
 
 
+def _as_texts(values: Array) -> Array:
+    rows = values if values.ndim == 2 else values[:, None]
+    return np.fromiter((tuple(sorted(set(map(spell, row)))) for row in rows), object, len(rows))
+
+
 def _spec_of(name: str, values: Array) -> Spec | None:
     if values.dtype == object:
         texts, counts = np.unique([text for row in values for text in row], return_counts=True)
@@ -90,8 +110,9 @@ def _spec_of(name: str, values: Array) -> Spec | None:
 def _encoded(spec: Spec, values: Array) -> Field:
     size, kind = len(spec["values"]), spec["kind"]
     if kind == "categories":
-        return _categories(spec, values)
-    if values.dtype == object and not any(values):
+        return _categories(spec, values if values.dtype == object else _as_texts(values))
+    is_blank = not any(values) if values.dtype == object else np.isnan(values).all()
+    if is_blank:
         values = np.full((len(values), size) if kind == "vector" else len(values), np.nan)
     if values.dtype == object or values.shape[1:] != (size,) * (kind == "vector"):
         wanted = f"vectors of {size} numbers" if kind == "vector" else "numbers"
@@ -107,8 +128,6 @@ def _encoded(spec: Spec, values: Array) -> Field:
 
 def _categories(spec: Spec, values: Array) -> Field:
     """A row's known categories share a weight of 1."""
-    if values.dtype != object:  # Categories such as "7" and "XL" may come with only the numbers.
-        values = np.fromiter(((spell(one),) for one in values), object)
     code_of = {text: code for code, text in enumerate(spec["values"])}
     rows = [[code_of[text] for text in row if text in code_of] for row in values]
     lengths = np.array([len(row) for row in rows], int)
@@ -116,8 +135,7 @@ def _categories(spec: Spec, values: Array) -> Field:
         raise DataError(
             f"a row has over {MOST_TAGS} values of {spec['name']!r}: keep the main ones"
         )
-    lists = Lists.of_lengths(lengths, np.array([code for row in rows for code in row]))
     used = np.arange(max(1, lengths.max(initial=0))) < lengths[:, None]
     codes = np.zeros(used.shape, np.int32)
-    codes[used] = lists.codes
+    codes[used] = [code for row in rows for code in row]
     return Field(codes, (used / np.maximum(lengths, 1)[:, None]).astype(np.float32), len(code_of))

@@ -2,14 +2,16 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 
 MOST_BYTES, MOST_K, MOST_LISTS, MOST_HISTORY = 1 << 20, 1000, 1000, 10_000
 _MOST_EXPLAINED = 100
 
 Id = str | StrictInt
 History = Annotated[list[Id], Field(max_length=MOST_HISTORY)]
-Context = Annotated[dict[str, Id | float] | None, Field(description="Context columns' values.")]
+Context = Annotated[
+    dict[str, Id | StrictBool | float] | None, Field(description="Context columns' values.")
+]
 
 
 class Filters(BaseModel):

@@ -1,26 +1,38 @@
 """Tables of features, and the kind of each of their columns."""
 
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
-from neuralcf.data.features import Columns, FeatureTable
+from neuralcf.data.features import Columns, FeatureTable, SpelledColumns
 from neuralcf.data.ids import spell
 from neuralcf.data.reading.names import id_column
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.sources import open_table
 from neuralcf.data.reading.table import SAMPLE_ROWS, Column
-from neuralcf.data.reading.values import as_ids, as_numbers, as_times, holds_dates, holds_numbers
-from neuralcf.errors import DataError
+from neuralcf.data.reading.values import (
+    NUMBER,
+    as_ids,
+    as_numbers,
+    as_times,
+    holds_dates,
+    holds_numbers,
+)
+from neuralcf.errors import DataError, NeuralCFWarning
 
 _NAMES_A_CODE = re.compile(r"(^|[\W_])(?i:id|code|zip)$|[a-z](Id|ID|Code)$")
 _NUMBERED = re.compile(r"(.*?\D)\d+")
 _FEWEST_VECTOR_COLUMNS = 8
 _BLANKS = {"", "NA", "N/A", "NaN", "nan", "NULL", "null", "None"}
+# Among words these may be categories, so they are blanks only among numbers or dates.
+_NO_NUMBER = re.compile(r"(?i)n/?a|nan|nat|null|none|[+-]?inf(inity)?|[-?]|\\N|#N/A|#[A-Z/0]+[!?]")
+_AMOUNT = re.compile(r"[-+$€£¥\s]*\d[\d.,\s]*[%$€£¥]?")
+_MANY_AMOUNTS, _AMOUNTS_SHARE = 32, 0.9
 
 
 def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
@@ -40,11 +52,9 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
     if not has_id.any():
         raise DataError(f"{table.label} has no {side} ids in its column {table.names[key]!r}")
     ids, codes = as_ids(loaded[key].take(has_id), table.names[key])
-    named = enumerate(zip(table.names, loaded, strict=True))
-    plain = {
-        name: as_feature(column, name, name in coded) for n, (name, column) in named if n != key
-    }
-    columns = {name: values[has_id] for name, values in (_with_vectors(plain) | columns).items()}
+    given = {name: loaded[n].take(has_id) for n, name in enumerate(table.names) if n != key}
+    plain = {name: _as_feature(column, name, name in coded) for name, column in given.items()}
+    columns = _with_vectors(plain) | {name: values[has_id] for name, values in columns.items()}
     if not columns:
         raise DataError(f"{table.label} has only ids: it needs a column of features")
     firsts = np.unique(codes, return_index=True)[1]
@@ -56,10 +66,16 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
                 f"{table.label} lists the {side} {spell(ids.values[codes[differs][0]])!r} twice, "
                 f"with different {name!r}: keep one row for each, and join several values by |"
             )
-    return FeatureTable(ids, {name: values[firsts] for name, values in columns.items()})
+    cells = {name: one.by_row(one.values)[firsts] for name, one in given.items() if name in columns}
+    return FeatureTable(ids, _spelled({name: one[firsts] for name, one in columns.items()}, cells))
 
 
-def as_feature(column: Column, name: str, is_code: bool = False) -> Array:
+def _spelled(columns: Columns, cells: Columns) -> SpelledColumns:
+    numbers = (name for name in cells if columns[name].dtype != object and columns[name].ndim == 1)
+    return SpelledColumns(columns, {name: cells[name] for name in numbers})
+
+
+def _as_feature(column: Column, name: str, is_code: bool = False) -> Array:
     """Each row's number or date as a float, its vector, or its texts."""
     values, is_code = column.values, is_code or bool(_NAMES_A_CODE.search(name))
     if values.dtype.kind in "if" and not is_code:
@@ -67,14 +83,28 @@ def as_feature(column: Column, name: str, is_code: bool = False) -> Array:
     if values.dtype.kind != "M":
         column = column.as_text()
         values = np.array(["" if text in _BLANKS else text for text in column.values], object)
-        column = Column(values, column.codes)
-        if holds_numbers(values.tolist()) and not is_code:
+        filled = ["" if _NO_NUMBER.fullmatch(text) else text for text in values]
+        column = Column(np.array(filled, object), column.codes)
+        if holds_numbers(filled) and not is_code:
             return as_numbers(column, name).astype(float)
-        if not holds_dates(values[:SAMPLE_ROWS].tolist()):
-            lists = [_split(text) for text in column.values]
-            return column.by_row(_of_lists(lists))
+        if not holds_dates(filled[:SAMPLE_ROWS]):
+            if not is_code:
+                _warn_of_amounts([text for text in filled if text], name)
+            return column.by_row(_of_lists([_split(text) for text in values]))
     times = as_times(column, name, None)
     return np.where(np.isnat(times), np.nan, times.astype("datetime64[s]").astype(float))
+
+
+def _warn_of_amounts(texts: list[str], name: str) -> None:
+    """One price with a currency's sign would otherwise turn all into categories unnoticed."""
+    amounts = sum(bool(_AMOUNT.fullmatch(text)) for text in texts)
+    if amounts > max(_MANY_AMOUNTS, _AMOUNTS_SHARE * len(texts)):
+        odd = next(text for text in texts if not NUMBER.fullmatch(text))
+        message = (
+            f"{name!r} is read as categories, since {odd!r} is not a plain number: mend it, or "
+            "end the column's name in _code if these are categories"
+        )
+        warnings.warn(message, NeuralCFWarning, stacklevel=2)
 
 
 def read_occasion(context: Any) -> Columns:
@@ -83,25 +113,42 @@ def read_occasion(context: Any) -> Columns:
         raise DataError(
             f"context maps columns to values, as {{'device': 'phone'}}, not {context!r}"
         )
-    values = {str(name): np.fromiter([_joined(one)], object) for name, one in context.items()}
-    return {name: as_feature(Column.of(one), name) for name, one in values.items()}
+    given = {
+        str(name): Column.of(np.fromiter([_joined(one)], object)) for name, one in context.items()
+    }
+    columns = {name: _as_feature(one, name) for name, one in given.items()}
+    return _spelled(columns, {name: one.values for name, one in given.items()})
 
 
 def number_occasions(columns: dict[str, Column]) -> tuple[Codes, Columns]:
     """Each row's combination of values, numbered in an order that is not the rows', and these."""
-    codes, values = [], {}
-    for name, column in columns.items():
-        distinct, places = np.unique(as_feature(Column(column.values), name), return_inverse=True)
-        if distinct.ndim != 1 or places.shape != column.values.shape:
-            raise DataError(f"the context {name!r} holds vectors: give categories or numbers")
-        codes.append(column.by_row(places))
-        values[name] = distinct
-    occasions = np.zeros(len(codes[0]), np.int64)
-    for places, distinct in zip(codes, values.values(), strict=True):
-        keys = occasions * len(distinct) + places
+    levels = {name: _levels(column, name) for name, column in columns.items()}
+    occasions = np.zeros(1, np.int64)
+    for level in levels.values():
+        keys = occasions * len(level.values) + level.by_row
         _, firsts, occasions = np.unique(keys, return_index=True, return_inverse=True)
-    pairs = zip(values.items(), codes, strict=True)
-    return occasions.astype(np.int32), {name: one[at[firsts]] for (name, one), at in pairs}
+    values = {name: one.values[one.by_row[firsts]] for name, one in levels.items()}
+    cells = {name: one.cells[one.by_row[firsts]] for name, one in levels.items()}
+    return occasions.astype(np.int32), _spelled(values, cells)
+
+
+class _Levels(NamedTuple):
+    """A column's distinct values in rising order, a cell that spells each, and each row's place."""
+
+    values: Array
+    cells: Array
+    by_row: Array
+
+
+def _levels(column: Column, name: str) -> _Levels:
+    cells, places = np.unique(column.values, return_inverse=True)
+    values = _as_feature(Column(cells), name)
+    if values.ndim != 1:
+        raise DataError(f"the context {name!r} holds vectors: give categories or numbers")
+    # "07" and "7" stay apart, since a trained model may know them as two categories.
+    keys = values if values.dtype == object else np.argsort(np.argsort(values, kind="stable"))
+    _, firsts, ranks = np.unique(keys, return_index=True, return_inverse=True)
+    return _Levels(values[firsts], cells[firsts], column.by_row(ranks[places]))
 
 
 def _joined(value: Any) -> Any:
@@ -110,11 +157,11 @@ def _joined(value: Any) -> Any:
 
 def _split(text: str) -> list[str]:
     """`a|b`, or a list as Parquet, JSON and Python spell it."""
-    is_list = text.startswith("[") and text.endswith("]")
-    parts = re.split("," if "," in text or not re.search(r"\d", text) else " ", text[1:-1])
-    return [
-        one for part in (parts if is_list else text.split("|")) if (one := part.strip("'\" \n"))
-    ]
+    if text.startswith("[") and text.endswith("]"):
+        parts = text[1:-1].split("," if "," in text or not re.search(r"\d", text) else " ")
+    else:
+        parts = text.split("|")
+    return [one for part in parts if (one := part.strip("'\" \n"))]
 
 
 def _of_lists(lists: list[Any]) -> Array:
