@@ -113,9 +113,20 @@ def popularity(seen: Lists, n_items: int) -> Floats:
     return tally(seen.codes, n_items).astype(np.float32)
 
 
-def tally(codes: Array, size: int) -> Offsets:
+def tally(codes: Array, size: int, weights: Array | None = None) -> Array:
     """`np.bincount` in pieces, since it makes a 64-bit copy of all that it is given."""
-    counts, step = np.zeros(size, np.int64), max(size, _CODES_A_PIECE)
-    for first in range(0, len(codes), step):
-        counts += np.bincount(codes[first : first + step], minlength=size)
+    counts, step = np.zeros(size, np.int64 if weights is None else float), max(size, _CODES_A_PIECE)
+    for piece in (slice(first, first + step) for first in range(0, len(codes), step)):
+        counts += np.bincount(codes[piece], None if weights is None else weights[piece], size)
     return counts
+
+
+def ranked(values: Array) -> tuple[Array, Codes]:
+    """The distinct values, rising, and each value's place among them."""
+    if values.dtype.kind == "i" and (span := int(values.max()) - int(values.min())) < len(values):
+        offsets, used = values.astype(np.int64), np.zeros(span + 1, bool)  # No sort is needed.
+        offsets -= values.min()
+        used[offsets] = True
+        return np.flatnonzero(used) + values.min(), (np.cumsum(used, dtype=np.int32) - 1)[offsets]
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct, places.astype(np.int32)

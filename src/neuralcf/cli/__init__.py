@@ -1,5 +1,6 @@
 """The `neuralcf` command: thin shells over the public interface."""
 
+import gc
 import os
 import sys
 import warnings
@@ -13,6 +14,7 @@ from neuralcf.cli.compare import compare
 from neuralcf.cli.console import note, show
 from neuralcf.cli.demo import demo
 from neuralcf.cli.evaluate import evaluate
+from neuralcf.cli.index import index
 from neuralcf.cli.inspect import inspect
 from neuralcf.cli.paper import paper
 from neuralcf.cli.recommend import recommend
@@ -28,7 +30,7 @@ _INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _LEARNING = demo, inspect, split, train, update, tune, evaluate, compare
-for command in *_LEARNING, recommend, similar, embeddings, serve:
+for command in *_LEARNING, recommend, similar, embeddings, index, serve:
     app.command()(command)
 app.add_typer(paper, name="paper")
 
@@ -71,7 +73,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # Imports make much to look through, and no garbage.
     status = run(sys.argv[1:])
+    gc.freeze()  # Nor need it be looked through on the way out.
     if status == _INTERRUPTED:  # Leave now: a thread may still be compiling or solving.
         sys.stdout.flush()
         os._exit(status)

@@ -19,7 +19,7 @@ from neuralcf.cli.options import (
     parse_value,
 )
 from neuralcf.cli.reading import note_reading, with_reading_options
-from neuralcf.cli.tables import check_table_output, write_table
+from neuralcf.cli.tables import check_table_output, piece_of, write_table
 
 
 @with_reading_options
@@ -56,7 +56,7 @@ def evaluate(
         threads=threads,
     )
     if per_user:
-        write_table(per_user, [result.per_user])
+        write_table(per_user, [piece_of(result.per_user)])
     if as_json:
         show_json(result.to_dict())
     else:

@@ -4,17 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from neuralcf.cli.console import note, show_json
 from neuralcf.cli.options import with_options
-from neuralcf.cli.tables import print_table, write_table
+from neuralcf.cli.tables import Piece, print_table, write_table
 from neuralcf.text import counted
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ROWS_A_PIECE = 200_000
 
@@ -65,7 +62,7 @@ def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
 
 
 def deliver(
-    lists_for: "Callable[[Any], pd.DataFrame]",
+    lists_for: Callable[[Any], Piece],
     ids: Any,
     noun: str,
     weight: int,
@@ -78,7 +75,7 @@ def deliver(
     from neuralcf.engines.team import Team, team_of, torchrun_place
     from neuralcf.training.run import Run, console_for
 
-    def pieces(team: Team) -> "Iterator[pd.DataFrame]":
+    def pieces(team: Team) -> Iterator[Piece]:
         """Under torchrun the processes take turns at the pieces, and the first gets them all."""
         jobs = list(spans(len(ids), min(_ROWS_A_PIECE // weight, -(-len(ids) // team.size))))
         console = console_for(bool(output) and not quiet and not team.rank)

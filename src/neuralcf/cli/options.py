@@ -15,6 +15,9 @@ Files = Annotated[
     list[str], typer.Argument(help="Files, - for standard input, or a name such as ml-1m.")
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+OtherFile = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write here, and leave MODEL as it is.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 Seed = Annotated[int, typer.Option("--seed", help="The seed of everything random.")]

@@ -7,12 +7,10 @@ import typer
 from neuralcf.cli.console import note
 from neuralcf.cli.lists import Length, TableFile, deliver, filter_files, filter_ids, with_filters
 from neuralcf.cli.options import AsJson, Device, IncludeSeen, ModelFile, Quiet, Threads
-from neuralcf.cli.tables import check_table_output
+from neuralcf.cli.tables import Piece, check_table_output
 from neuralcf.errors import SettingError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from neuralcf.models.learned import Known
 
 _ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this many rows.
@@ -48,6 +46,7 @@ def recommend(
     filters: dict[str, Any],
 ) -> None:
     """List the best items for some users, for all, or for someone new."""
+    from neuralcf.engines.gpu.devices import device_named
     from neuralcf.models.registry import load
 
     if bool(user) + bool(history) + everyone != 1:
@@ -57,20 +56,19 @@ def recommend(
     if output:
         check_table_output(output, [model_file, *filter_files(filters)])
     model = load(model_file)
-    how = filter_ids(filters, model.known_)
-    how |= {"threads": threads, "explain": 3 * explain}
-    how |= {"k": k, "exclude_seen": not include_seen}
+    ask = model.ask(k, not include_seen, threads=threads, **filter_ids(filters, model.known_))
     if not all("=" in text for text in context or ()):
         raise SettingError("--context takes a column and a value, as device=phone")
-    how |= {"context": dict(text.split("=", 1) for text in context)} if context else {}
+    occasion = dict(text.split("=", 1) for text in context) if context else None
+    how = ask._replace(device=device_named(device)), 3 * explain, occasion
 
-    def lists_for(ids: Any) -> "pd.DataFrame":
+    def lists_for(ids: Any) -> Piece:
         if not history:
-            lists = model.recommend(ids, on_unknown=on_unknown, device=device, **how)
-        elif (lists := model.recommend_for(ids[0], **how))["popular"].any():
+            lists = model.lists_for_users(ids, *how, on_unknown)
+        elif (lists := model.lists_for_guests(ids[0], *how)[0])["popular"].any():
             note("Note: the history has no known item, so these are the most popular items.")
         if explain and not (output or as_json):
-            lists["because"] = [_spelled(model.known_, items) for items in lists["because"]]
+            lists["because"][:] = [_spelled(model.known_, items) for items in lists["because"]]
         return lists
 
     ids = [_items_of(history, model.known_)] if history else user or model.user_ids_

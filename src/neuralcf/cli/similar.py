@@ -8,7 +8,7 @@ import typer
 
 from neuralcf.cli.lists import Length, TableFile, deliver, filter_files, filter_ids, with_filters
 from neuralcf.cli.options import AsJson, ModelFile, Quiet, Threads
-from neuralcf.cli.tables import check_table_output
+from neuralcf.cli.tables import check_table_output, piece_of
 from neuralcf.errors import SettingError
 
 
@@ -33,9 +33,8 @@ def similar(
     if output:
         check_table_output(output, [model_file, *filter_files(filters)])
     model = load(model_file)
-    lists_for = partial(
-        model.similar_items, k=k, threads=threads, **filter_ids(filters, model.known_)
-    )
+    ask = model.ask(k, True, threads=threads, **filter_ids(filters, model.known_))
+    lists_for = partial(model.lists_for_items, ask=ask)
     deliver(lists_for, item or model.item_ids_, "item", k, output, quiet, as_json)
 
 
@@ -56,4 +55,4 @@ def embeddings(
     check_table_output(output, [model_file])
     noun = "user" if users else "item"
     table = load(model_file).embeddings(f"{noun}s").reset_index()
-    deliver(lambda rows: rows, table, noun, 10, output, quiet, as_json)
+    deliver(piece_of, table, noun, 10, output, quiet, as_json)

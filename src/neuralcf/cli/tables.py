@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from neuralcf.cli.console import show_table
 from neuralcf.errors import OutputError
@@ -14,6 +14,9 @@ from neuralcf.text import FORMULA
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Piece: TypeAlias = dict[str, Any]
+"""Some rows of a table: an array for each column."""
 
 _FORMATS = {
     ".csv": "FORMAT csv",
@@ -24,13 +27,18 @@ _FORMATS = {
 }
 
 
-def print_table(pieces: "Iterable[pd.DataFrame]", as_json: bool) -> None:
+def piece_of(frame: "pd.DataFrame") -> Piece:
+    return {str(name): column.to_numpy() for name, column in frame.items()}
+
+
+def print_table(pieces: Iterable[Piece], as_json: bool) -> None:
     separator = "["
     for piece in pieces:
+        rows = zip(*(column.tolist() for column in piece.values()), strict=True)
         if not as_json:
-            show_table(list(piece.columns), piece.itertuples(index=False))
-        elif len(piece):
-            sys.stdout.write(separator + json.dumps(piece.to_dict("records"))[1:-1])
+            show_table(list(piece), rows)
+        elif records := [dict(zip(piece, row, strict=True)) for row in rows]:
+            sys.stdout.write(separator + json.dumps(records)[1:-1])
             separator = ", "
     if as_json:
         print("[]" if separator == "[" else "]")
@@ -49,9 +57,10 @@ def _format_of(path: Path) -> str:
     return _FORMATS[suffix] + ", COMPRESSION gzip" * name.endswith(".gz")
 
 
-def write_table(path: Path, pieces: "Iterable[pd.DataFrame]") -> int:
+def write_table(path: Path, pieces: Iterable[Piece]) -> int:
     """Write one or more pieces in the format that the name gives. Returns the rows written."""
     import duckdb
+    import pandas as pd
 
     options, rows = _format_of(path), 0
     with replacing(path) as draft, tempfile.TemporaryDirectory() as folder:
@@ -59,7 +68,7 @@ def write_table(path: Path, pieces: "Iterable[pd.DataFrame]") -> int:
             # A database on disk, so that the rows need not fit in memory together.
             with duckdb.connect(Path(folder, "rows.duckdb")) as database:
                 database.execute("SET enable_progress_bar = false")
-                for piece in pieces:
+                for piece in map(pd.DataFrame, pieces):
                     database.register("piece", _as_text(piece) if "csv" in options else piece)
                     verb = "INSERT INTO rows" if rows else "CREATE OR REPLACE TABLE rows AS"
                     database.execute(f"{verb} FROM piece")

@@ -1,13 +1,12 @@
 """`neuralcf update`."""
 
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from neuralcf.cli.console import show, show_json
-from neuralcf.cli.options import Fitting, ModelFile, input_paths, with_fitting
+from neuralcf.cli.options import Fitting, ModelFile, OtherFile, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
@@ -21,9 +20,7 @@ def update(
     files: Annotated[
         list[str] | None, typer.Argument(help="Files, or - for standard input.")
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write here, and leave MODEL as it is.")
-    ] = None,
+    output: OtherFile = None,
     *,
     fitting: Fitting,
     reading: dict[str, Any],

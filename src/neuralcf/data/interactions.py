@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, tally
+from neuralcf.arrays import Array, Codes, Floats, Lists, ranked, tally
 from neuralcf.data.features import Columns, Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.sorting import sort_rows
@@ -102,8 +102,7 @@ class Interactions:
     def _ranked_times(self) -> tuple[Array, Codes]:
         if self.times is None or not self.has_order:
             return np.empty(0, np.int64), np.zeros(len(self), np.int32)
-        clock, moments = np.unique(self.times, return_inverse=True)
-        return clock, moments.astype(np.int32)
+        return ranked(self.times)
 
     @property
     def clock(self) -> Array:

@@ -84,7 +84,7 @@ def best_items(audience: Audience, known: Known, ask: Ask) -> Top:
     excluded, found = histories.seen if ask.exclude_seen else None, codes >= 0
     if ask.device is None:
         top = top_k(scorer, codes[found], k, ask.threads, excluded=excluded, barred=ask.barred)
-    elif isinstance(scorer, EmbeddingScorer):
+    elif isinstance(scorer := getattr(scorer, "exact", scorer), EmbeddingScorer):
         from neuralcf.engines.gpu.ranking import DeviceRanker
 
         with memory_checked(ask.device):

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from neuralcf.arrays import Weights
-from neuralcf.checks import yes_or_no
+from neuralcf.checks import fraction, yes_or_no
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.shares import share_of, whole_at_first
 from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models.change import Change, read_like
 from neuralcf.models.featuring import describe_features, featured, read_tables
+from neuralcf.models.index import Index
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.recommender import Recommender
 from neuralcf.training.checkpoints import Checkpoints
@@ -21,6 +22,8 @@ from neuralcf.training.run import Record, Run, running
 
 if TYPE_CHECKING:
     from neuralcf.training.validation import Validation
+
+_ITEMS_A_SHORTLISTED = 20
 
 
 class Model(Recommender):
@@ -30,6 +33,7 @@ class Model(Recommender):
     uses_time: ClassVar[bool] = False
     uses_features: ClassVar[bool] = False
     trains_in_teams: ClassVar[bool] = False
+    takes_index: ClassVar[bool] = False
 
     @abstractmethod
     def learn(self, events: Interactions, run: Run) -> Learned:
@@ -146,8 +150,41 @@ class Model(Recommender):
             elif tables:
                 weights = model.grown(learned.weights, change)
                 known, learned = change.after, replace(learned, weights=weights)
+            if (index := self._index) and (change.rows or tables):
+                index = model._new_index(learned, known, index.target, run)
         self.last_update_ = change.counts(len(events))
+        return self.adopt(known, learned, as_fitted, index)
+
+    def build_index(
+        self, recall: float = 0.95, *, threads: int | None = None, progress: bool | None = None
+    ) -> Self:
+        """From now on, rank a shortlist for each user and not every item. Returns the model.
+
+        The shortlist is made long enough to hold `recall` of the exact top 10, and `index_` has
+        the share that was measured. The index is saved with the model, and updates build it anew.
+        """
+        as_fitted, known, learned = self._state()
+        if not self.takes_index:
+            name = type(self).__name__
+            raise SettingError(
+                f"{name} has no use for an index, which serves the models of vectors"
+            )
+        with running("cpu", threads, progress) as run:
+            index = self._as_fitted()._new_index(learned, known, fraction("recall", recall), run)
+        if _ITEMS_A_SHORTLISTED * index.shortlist > known.n_items:
+            message = (
+                f"a shortlist of {index.shortlist:,} saves little or no time among "
+                f"{known.n_items:,} items: drop the index, or ask for a lower recall"
+            )
+            warnings.warn(message, NeuralCFWarning, stacklevel=2)
+        return self.adopt(known, learned, as_fitted, index)
+
+    def drop_index(self) -> Self:
+        as_fitted, known, learned = self._state()
         return self.adopt(known, learned, as_fitted)
+
+    def _new_index(self, learned: Learned, known: Known, recall: float, run: Run) -> Index:
+        return Index.build(self.make_scorer(learned.weights, known), known, recall, run)
 
     def _check_uses(self, events: Interactions, has_tables: bool) -> None:
         name = type(self).__name__

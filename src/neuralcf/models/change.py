@@ -53,7 +53,7 @@ class Change:
     events: Interactions
     """The old rows and the new. Their times are only ranks."""
     fresh: Array
-    """Marks the pairs of `events.seen` that have a new row."""
+    """The places in `events.seen` of the pairs that have a new row."""
     rows: int
 
     @classmethod
@@ -65,32 +65,33 @@ class Change:
         user_ids = user_ids.extended(tables["user"].ids)[0] if "user" in tables else user_ids
         item_ids = item_ids.extended(tables["item"].ids)[0] if "item" in tables else item_ids
         users, items, n_items = user_codes[new.users], item_codes[new.items], len(item_ids)
-        old, old_keys = known.histories.timeline.lists, known.seen.keys(n_items)
-        keys = users.astype(np.int64) * n_items + items
-        pairs = np.searchsorted(old_keys, keys) % len(old_keys)
-        old_pairs = np.searchsorted(old_keys, old.keys(n_items))
+        old, pairs = known.histories.timeline.lists, np.full(len(new), -1)
+        there = users < known.n_users
+        pairs[there] = known.seen.find(users[there], items[there], n_items)
 
         clock, old_moments, moments, dated = _on_one_clock(known, new)
-        is_news, scale = (
-            old_keys[pairs] != keys,
-            int(max(old_moments.max(), moments.max(initial=0))) + 1,
-        )
-        if dated.any():
-            is_news |= dated & ~np.isin(pairs * scale + moments, old_pairs * scale + old_moments)
+        is_news, scale = pairs < 0, int(max(old_moments.max(), moments.max(initial=0))) + 1
+        if (dated := dated & ~is_news).any():
+            who = np.unique(users[dated])
+            theirs, places = old.locate(who)
+            had = known.seen.find(who[theirs.owners], theirs.codes, n_items)
+            is_news |= dated & ~np.isin(pairs * scale + moments, had * scale + old_moments[places])
         weights, confidences = None, known.confidences
         if confidences is None and weighed and new.weights is not None:
-            confidences = np.ones(len(old_keys), np.float32)
+            confidences = np.ones(len(known.seen.codes), np.float32)
         if confidences is not None:
             given = np.ones(len(new), np.float32) if new.weights is None else new.weights
             is_news |= (given > confidences[pairs]) & (known.times is None)
-            weights = np.concatenate([confidences[old_pairs], given[is_news]])
+            if known.times:
+                confidences = confidences[known.seen.find(old.owners, old.codes, n_items)]
+            weights = np.concatenate([confidences, given[is_news]])
 
         names = _names(known, new, item_codes, n_items)
-        times = np.concatenate([old_moments, moments[is_news]])
+        times = np.concatenate([old_moments, moments[is_news]], dtype="i4") if known.times else None
         events = Interactions(
             np.concatenate([old.owners, users[is_news]]),
             np.concatenate([old.codes, items[is_news]]),
-            *(user_ids, item_ids, times if known.times else None, weights, names, known.reading),
+            *(user_ids, item_ids, times, weights, names, known.reading),
         )
         features = {
             side: with_table(own, ids, tables.get(side))
@@ -99,14 +100,14 @@ class Change:
         }
         if own := known.features.get("context"):  # The old rows' contexts are not kept.
             features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
-            theirs = np.full(len(new), -1) if new.occasions is None else new.occasions
-            occasions = np.append(np.full(len(old.codes), -1), theirs[is_news]).astype(np.int32)
+            met = np.full(len(new), -1) if new.occasions is None else new.occasions
+            occasions = np.append(np.full(len(old.codes), -1), met[is_news]).astype(np.int32)
             events = replace(events, occasions=occasions)
         events = replace(events, features=features).sorted()
         after = Known.of(events, timed=True, weighed=True)
         undated = scale - len(clock)
         after = replace(after, clock=clock[after.clock[after.clock >= undated] - undated])
-        fresh = np.isin(events.seen.keys(n_items), keys[is_news])
+        fresh = np.unique(events.seen.find(users[is_news], items[is_news], n_items))
         return cls(known, after, events, fresh, int(is_news.sum()))
 
     def bare(self) -> "Change":
@@ -128,7 +129,7 @@ class Change:
 
     @cached_property
     def _touched(self) -> Array:
-        return np.bincount(self.events.seen.owners[self.fresh], minlength=self.events.n_users) > 0
+        return np.diff(np.searchsorted(self.fresh, self.events.seen.starts)) > 0
 
     @cached_property
     def _pairs(self) -> Array:
@@ -136,11 +137,13 @@ class Change:
 
     def among_old_pairs(self, ratio: float, random: np.random.Generator) -> Interactions:
         """`ratio` old pairs for each fresh one: half from the same users, half from anyone."""
-        theirs, wanted = self._touched[self.events.seen.owners], ratio * self.fresh.sum() / 2
-        chances = wanted / len(theirs) + theirs * (wanted / theirs.sum())
-        return self.events.masked(
-            (self.fresh | (random.random(len(theirs)) < chances))[self._pairs]
-        )
+        seen, wanted = self.events.seen, ratio * len(self.fresh) / 2
+        chosen, count = np.zeros(len(seen.codes), bool), len(seen.codes)
+        theirs = np.r_[seen.locate(np.flatnonzero(self._touched))[1]]
+        chosen[theirs[random.random(len(theirs)) * len(theirs) < wanted]] = True
+        chosen[random.choice(count, min(count, round(wanted)), replace=False)] = True
+        chosen[self.fresh] = True
+        return self.events.masked(chosen if count == len(self.events) else chosen[self._pairs])
 
     def among_old_users(self, random: np.random.Generator) -> Interactions:
         """All rows of the users who have new ones, and of as many others."""
@@ -153,7 +156,7 @@ def _on_one_clock(known: Known, new: Interactions) -> tuple[Array, Array, Array,
 
     A row without one goes after the old rows, and counts as a copy if its pair is known.
     """
-    old, clock = known.histories.timeline.moments.astype(np.int64), known.clock
+    old, clock = known.histories.timeline.moments, known.clock
     last, untold = int(old.max()), np.zeros(len(new), bool)
     if known.times is None or new.times is None:
         return clock, old, np.full(len(new), last), untold
@@ -165,9 +168,11 @@ def _on_one_clock(known: Known, new: Interactions) -> tuple[Array, Array, Array,
             "give both as dates, or both as numbers"
         )
     undated = last + 1 - len(clock)
-    joint = np.union1d(clock, new.times) if len(clock) else np.unique(new.times)
-    places = np.searchsorted(joint, clock) if len(clock) else np.empty(0, np.int64)
-    old = np.concatenate([np.arange(undated), undated + places])[old]
+    joint = np.sort(np.concatenate([clock, new.times]) if len(clock) else new.times)
+    joint = joint[np.append(True, joint[1:] != joint[:-1])]
+    if len(clock) and joint[len(clock) - 1] != clock[-1]:  # Some new times lie among the old.
+        places = np.append(np.arange(undated), undated + np.searchsorted(joint, clock))
+        old = places.astype(np.int32)[old]
     dated = ~untold if not undated else new.times >= clock[0] if len(clock) else untold
     return joint, old, undated + np.searchsorted(joint, new.times), dated
 

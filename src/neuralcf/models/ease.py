@@ -74,8 +74,10 @@ class EASE(NeighbourModel):
         items = np.sort(np.argsort(-popularity(seen, n_items), kind="stable")[: self.max_items])
         by_user = (np.maximum(seen.lengths, 1) / seen.lengths.mean()) ** (-self.user_damping / 2)
         if not self._is_dense(n_items):
-            seen = seen.where(np.isin(seen.codes, items))
-            seen = Lists(seen.starts, np.searchsorted(items, seen.codes).astype(np.int32))
+            places = np.full(n_items, -1, np.int32)
+            places[items] = np.arange(len(items))
+            seen = Lists(seen.starts, places[seen.codes])
+            seen = seen.where(seen.codes >= 0)
         rows = Sparse(seen, np.repeat(by_user.astype(np.float32), seen.lengths))
         engine: Any = import_module("neuralcf.engines.gpu.ease") if run.device else neighbours
         gram = engine.gram_matrix(rows, len(items), run.device or run.threads)

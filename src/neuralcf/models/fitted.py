@@ -11,6 +11,7 @@ from neuralcf.errors import NotFittedError
 from neuralcf.files import FilePath
 from neuralcf.models import similarity
 from neuralcf.models.configurable import Configurable
+from neuralcf.models.index import Index
 from neuralcf.models.learned import Known, Learned
 from neuralcf.training.run import Record
 
@@ -42,9 +43,15 @@ class Fitted(Configurable):
     def saved_settings(self) -> dict[str, Any]:
         return self.get_params()
 
-    def adopt(self, known: Known, learned: Learned, settings: Self | None = None) -> Self:
+    def adopt(
+        self,
+        known: Known,
+        learned: Learned,
+        settings: Self | None = None,
+        index: Index | None = None,
+    ) -> Self:
         """Become the fitted model that has these weights."""
-        self._fitted = settings or self.but(), known, learned
+        self._fitted, self._index = (settings or self.but(), known, learned), index
         for name in _DERIVED:
             self.__dict__.pop(name, None)
         return self
@@ -91,9 +98,16 @@ class Fitted(Configurable):
         """What the fit decided for itself, such as `best_epoch`."""
         return self._state()[2].chosen
 
+    @property
+    def index_(self) -> dict[str, Any] | None:
+        """The `shortlist`, the `target` and the measured `recall` of the index, if there is one."""
+        self._state()
+        return self._index.facts() if self._index else None
+
     @cached_property
     def scorer_(self) -> Scorer:
-        return self._as_fitted().make_scorer(self.weights_, self.known_)
+        exact = self._as_fitted().make_scorer(self.weights_, self.known_)
+        return self._index.around(exact, self.known_) if self._index else exact
 
     @cached_property
     def similarity_(self) -> Scorer:
@@ -102,7 +116,7 @@ class Fitted(Configurable):
     def save(self, path: FilePath) -> None:
         """Write one file with the settings, weights, ids and each user's seen items."""
         as_fitted, known, learned = self._state()
-        document = {
+        document: dict[str, Any] = {
             "model": type(self).__name__,
             "settings": as_fitted.saved_settings(),
             "history": learned.history,
@@ -111,6 +125,8 @@ class Fitted(Configurable):
             "features": {side: own.specs for side, own in known.features.items()},
         }
         arrays = known.packed() | archive.prefixed("weights", learned.weights)
+        if self._index:
+            document, arrays = document | {"index": self.index_}, arrays | self._index.packed()
         archive.write(path, document, arrays)
 
     def __getstate__(self) -> dict[str, Any]:

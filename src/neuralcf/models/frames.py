@@ -1,7 +1,7 @@
-"""Ranked lists as pandas tables, in the caller's ids."""
+"""Ranked lists as columns in the caller's ids, and those as a pandas table."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -12,14 +12,16 @@ from neuralcf.models.learned import Known
 if TYPE_CHECKING:
     import pandas as pd
 
+Columns: TypeAlias = dict[str, Array]
 
-def frame_of(
+
+def columns_of(
     top: Top,
     known: Known,
-    before: dict[str, Array],
-    after: dict[str, Array] | None = None,
+    before: Columns,
+    after: Columns | None = None,
     reasons: list[list[Codes]] | None = None,
-) -> "pd.DataFrame":
+) -> Columns:
     """A row for each listed item. `before` and `after` are columns with a value for each list."""
     rows, places = np.nonzero(top.items >= 0)
     items, ids = top.items[rows, places], known.item_ids.values
@@ -30,10 +32,10 @@ def frame_of(
     if reasons is not None:
         lists = (ids[codes].tolist() for each in reasons for codes in each)
         columns["because"] = np.fromiter(lists, object, len(items))
-    return _frame(columns, len(items))
+    return columns
 
 
-def _frame(columns: dict[str, Array], rows: int) -> "pd.DataFrame":
+def frame_of(columns: Columns) -> "pd.DataFrame":
     """pandas' usual constructor takes longer than ranking a catalogue for one user."""
     import pandas as pd
     from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
@@ -43,7 +45,7 @@ def _frame(columns: dict[str, Array], rows: int) -> "pd.DataFrame":
         return pd.array(values, dtype=_text_type()) if is_text else values[None]
 
     blocks = [(block(values), np.array([n])) for n, values in enumerate(columns.values())]
-    index = pd.RangeIndex.from_range(range(rows))
+    index = pd.RangeIndex.from_range(range(len(columns["rank"])))
     return create_dataframe_from_blocks(blocks, index, _header(*columns).view())  # type: ignore[no-any-return]
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from neuralcf.arrays import Weights, popularity
+from neuralcf.arrays import Lists, Weights, popularity, tally
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import nearest
+from neuralcf.engines.cpu.neighbours import nearest, walk_neighbours
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters
 from neuralcf.engines.scorer import Scorer
@@ -15,7 +15,6 @@ from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.training.run import Run
 
 _K1, _B = 1.2, 0.75  # BM25's usual constants.
-_BY_USER, _BY_SOURCE, _BY_TARGET = 0.8, 0.6, 0.3  # How much a walk's step is damped by each count.
 
 
 class ItemKNN(NeighbourModel):
@@ -33,24 +32,13 @@ class ItemKNN(NeighbourModel):
         seen, n_items = events.seen, events.n_items
         size = 24 * n_items * min(self.neighbours, n_items)
         require_memory(size, repr(self), "keep fewer neighbours")
-        counts, lengths = np.maximum(popularity(seen, n_items), 1), np.maximum(seen.lengths, 1)
-        by_user, by_item = np.ones(seen.size), np.ones(n_items)
-        if self.weighting == "bm25":  # Items are documents and users terms.
-            by_user = np.log1p(n_items / (1 + lengths))
-            by_item = (_K1 + 1) / (1 + _K1 * (1 - _B + _B * counts / counts.mean()))
-        elif self.weighting == "walk":
-            by_user = lengths ** (-_BY_USER / 2)
-        values = np.repeat(by_user.astype(np.float32), seen.lengths)
-        rows = Sparse(seen, values * by_item.astype(np.float32)[seen.codes])
+        how = self.shrink, self.neighbours, run.threads
         if self.weighting == "walk":
-            norms = counts**_BY_SOURCE, counts**_BY_TARGET
+            votes = walk_neighbours(seen, n_items, *how)
         else:
-            norm = np.sqrt(
-                np.bincount(seen.codes, np.square(rows.values), n_items), dtype=np.float32
-            )
-            norms = norm, norm
-        similar = nearest(rows, norms, self.shrink, self.neighbours, run.threads)
-        votes = similar if self.weighting == "walk" else similar.transposed(n_items)
+            rows = _bm25(seen, n_items) if self.weighting == "bm25" else Sparse.of_ones(seen)
+            norms = np.sqrt(tally(seen.codes, n_items, np.square(rows.values)), dtype=np.float32)
+            votes = nearest(rows, (norms, norms), *how).transposed(n_items)
         return Learned(file_format.pack_sparse("similar", votes))
 
     def scorer_over(self, voters: Voters, weights: Weights) -> Scorer:
@@ -58,3 +46,11 @@ class ItemKNN(NeighbourModel):
 
     def check_weights(self, weights: Weights, known: Known) -> None:
         file_format.require_sparse("similar", weights, known.n_items, known.n_items)
+
+
+def _bm25(seen: Lists, n_items: int) -> Sparse:
+    """Items are documents, and users terms."""
+    counts = np.maximum(popularity(seen, n_items), 1)
+    by_user = np.log1p(n_items / (1 + np.maximum(seen.lengths, 1))).astype(np.float32)
+    by_item = (_K1 + 1) / (1 + _K1 * (1 - _B + _B * counts / counts.mean()))
+    return Sparse(seen, np.repeat(by_user, seen.lengths) * by_item[seen.codes])

@@ -19,6 +19,8 @@ from neuralcf.training.validation import Validation
 
 
 class IterativeModel(Model):
+    takes_index = True
+
     epochs: int = 100
     patience: int | None = 3
 

@@ -16,6 +16,7 @@ from neuralcf.models.gmf import GMF
 from neuralcf.models.graph_models import NGCF, LightGCN
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
+from neuralcf.models.index import Index
 from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.mf import MF
@@ -63,7 +64,12 @@ def _model_of(document: dict[str, Any], arrays: Weights, path: FilePath, interac
         known = Known.unpacked(arrays, document)
         weights = archive.under("weights", arrays)
         model.settled(document["chosen"]).check_weights(weights, known)
-        return model.adopt(known, Learned(weights, document["history"], document["chosen"]))
+        learned, facts = (
+            Learned(weights, document["history"], document["chosen"]),
+            document.get("index"),
+        )
+        index = Index.unpacked(arrays, facts, known.n_items) if facts else None
+        return model.adopt(known, learned, index=index)
     except (LookupError, TypeError, ValueError) as error:
         cause = "saved with another interaction" if is_custom else "from a newer release"
         raise ModelFileError(f"{path} is damaged, or {cause}: {error}") from error

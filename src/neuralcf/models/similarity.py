@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neuralcf.arrays import Floats
+from neuralcf.arrays import Floats, tally
 from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters, equally
@@ -20,9 +20,10 @@ def by_cosine(vectors: Floats) -> Scorer:
 def by_shared_users(known: Known) -> Scorer:
     """The cosine of two items' sets of users, in which a busy user counts for less."""
     seen = known.seen
-    values = np.repeat(np.maximum(seen.lengths, 1) ** -0.25, seen.lengths)
-    values /= np.sqrt(np.bincount(seen.codes, np.square(values)))[seen.codes]
-    rows = Sparse(seen, values.astype(np.float32))
+    values = np.repeat(np.maximum(seen.lengths, 1).astype(np.float32) ** -0.25, seen.lengths)
+    norms = np.sqrt(tally(seen.codes, known.n_items, np.square(values)), dtype=np.float32)
+    values /= norms[seen.codes]
+    rows = Sparse(seen, values)
     voters = Voters(rows.transposed(known.n_items).take, equally)
     return SparseNeighbourScorer(voters, rows).but(n_items=known.n_items)
 

@@ -6,9 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
 from neuralcf.arrays import Weights
 from neuralcf.checks import optional, whole, yes_or_no
 from neuralcf.engines.cpu.threads import usable_cores
@@ -16,6 +13,8 @@ from neuralcf.engines.gpu.devices import describe, device_named, memory_checked
 from neuralcf.engines.team import ALONE, Team, team_of
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from neuralcf.training.checkpoints import Checkpoints
 
 Record: TypeAlias = dict[str, Any]
@@ -26,7 +25,7 @@ _check_threads = optional(whole(1, 1024))
 @dataclass(frozen=True)
 class Run:
     threads: int
-    console: Console | None = None
+    console: "Console | None" = None
     """Where progress goes; None for silence."""
     watch: Callable[[Record, Weights], None] | None = None
     """Called after each epoch, with the weights as they then stand."""
@@ -55,17 +54,22 @@ class Run:
         if not self.console or not (self.console.is_terminal or self.console.is_jupyter):
             yield lambda _: None
             return
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
         columns = TextColumn(label, markup=False), BarColumn(), TaskProgressColumn()
         with Progress(*columns, console=self.console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(label, total=1)
             yield lambda fraction: bar.advance(task, fraction)
 
 
-def console_for(progress: bool | None) -> Console | None:
+def console_for(progress: bool | None) -> "Console | None":
     """Unless told, progress is shown where a person is likely to be watching."""
-    progress, console = optional(yes_or_no)("progress", progress), Console(stderr=True)
-    watched = console.is_terminal or console.is_jupyter
-    return console if (watched if progress is None else progress) else None
+    if optional(yes_or_no)("progress", progress) is False:
+        return None
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    return console if progress or console.is_terminal or console.is_jupyter else None
 
 
 def thread_count(threads: int | None) -> int:

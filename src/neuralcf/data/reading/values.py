@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes
+from neuralcf.arrays import Array, Codes, ranked
 from neuralcf.data.ids import IdMap, as_integers
 from neuralcf.data.reading.options import option
 from neuralcf.data.reading.table import Column
@@ -32,11 +32,9 @@ def as_ids(column: Column, name: str) -> tuple[IdMap, Codes]:
     if values.dtype == object and "\n" in "".join(values):
         broken = next(value for value in values if "\n" in value)
         raise DataError(f"the id {broken[:40]!r} in {name!r} spans lines: is a quote left open?")
-    if values.dtype != object and values.min() >= 0 and values.max() < len(values):
-        used = np.zeros(len(values), bool)  # Small integers need no hashing.
-        used[values] = True
-        codes = np.cumsum(used[: values.max() + 1], dtype=np.int32) - 1
-        return IdMap(np.flatnonzero(used).astype(np.int64)), column.by_row(codes[values])
+    if values.dtype != object and int(values.max()) - int(values.min()) < len(values):
+        numbers, codes = ranked(values)  # So few integers need no hashing.
+        return IdMap(numbers), column.by_row(codes)
     positions, distinct = pd.factorize(values)
     ids, codes = IdMap.numbering(distinct if values.dtype == object else distinct.astype(np.int64))
     return ids, column.by_row(codes[positions])

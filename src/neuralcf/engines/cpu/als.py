@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Floats, Weights
+from neuralcf.arrays import Array, Floats, Weights, tally
 from neuralcf.engines.cpu.compiling import inlined, kernel
 from neuralcf.engines.cpu.matrices import add_scaled, dot
 from neuralcf.engines.cpu.memory import LINE, Pointer, address, aligned, padded, prefetch
@@ -53,7 +53,7 @@ class ALSTrainer(ViewTrainer):
         by_item = seen.transposed(n_items)
 
         def strength(rows: Sparse, rest: Array) -> Floats:
-            own = np.bincount(rows.lists.owners, rows.values, rows.lists.size)
+            own = tally(rows.lists.owners, rows.lists.size, rows.values)
             return np.asarray(l2 * (own + rest), np.float32)
 
         return (

@@ -8,44 +8,12 @@ import numpy as np
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
 from neuralcf.engines.cpu.compiling import kernel
 from neuralcf.engines.cpu.memory import address
-from neuralcf.engines.cpu.sparse import Sparse, sparse_product
-from neuralcf.engines.cpu.top_k import best_of
+from neuralcf.engines.cpu.shortlist import Shortlister
 from neuralcf.engines.cpu.vector import WIDTH, asinh, load, splat, store, total
-from neuralcf.engines.cpu.votes import Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.timeline import Histories
 
 _PAIRS_A_JOB = 1 << 17
-
-
-class Shortlister(NamedTuple):
-    """Picks the items worth scoring in a large catalogue, in time that does not grow with it."""
-
-    voters: Voters
-    similar: Sparse
-    seen: Lists
-    by_popularity: Array
-    size: int
-
-    def pick(self, users: Codes) -> Lists:
-        """The best unseen neighbours of each history, some popular items, and the history."""
-        n_items, seen = len(self.by_popularity), self.seen.take(users)
-        lists, votes = sparse_product(self.voters.take(users), self.similar, n_items)
-        best = best_of(votes, lists, n_items, self.size, excluded=seen).items
-        popular = np.tile(self.by_popularity[: self.size // 5], (len(users), 1))
-        chosen = Lists.of_rows(np.hstack([best, popular]))
-        return self.topped_up(
-            users, chosen.where(chosen.codes >= 0).union(seen, n_items), self.size
-        )
-
-    def topped_up(self, users: Codes, picked: Lists, least: int) -> Lists:
-        """With more popular items for each user who has fewer than `least` unseen ones."""
-        seen = self.seen.starts[users + 1] - self.seen.starts[users]
-        wanted = np.minimum(seen + least, len(self.by_popularity)) * (picked.lengths < seen + least)
-        if not wanted.any():
-            return picked
-        more = np.concatenate([self.by_popularity[:count] for count in wanted])
-        return picked.union(Lists.of_lengths(wanted, more), len(self.by_popularity))
 
 
 class StandIn(NamedTuple):
@@ -68,14 +36,11 @@ class Evidence(NamedTuple):
     stand_in: StandIn | None = None
 
     def for_guests(self, guests: Histories) -> "Evidence":
-        picker = self.shortlister
-        if picker:
-            picker = picker._replace(voters=picker.voters.for_guests(guests), seen=guests.seen)
         return self._replace(
             scores=[scorer.for_guests(guests) for scorer in self.scores],
             pair_signals=[scorer.for_guests(guests) for scorer in self.pair_signals],
             user_signals=self.signals_of(guests),
-            shortlister=picker,
+            shortlister=self.shortlister and self.shortlister.for_guests(guests),
             stand_in=self.stand_in and self.stand_in._replace(cold_users=guests.seen.lengths == 0),
         )
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, Weights
+from neuralcf.arrays import Array, Codes, Floats, Lists, Weights, tally
 from neuralcf.engines.cpu import sequences as kernels
 from neuralcf.engines.cpu.history import backward, forward
 from neuralcf.engines.cpu.memory import aligned, padded
@@ -90,7 +90,7 @@ class HistoryTrainer(ViewTrainer):
         passes = 1 if self.ordered else min(math.ceil(_STEPS_AN_EPOCH / steps), _MOST_PASSES)
         users = np.concatenate([random.permutation(np.flatnonzero(sizes)) for _ in range(passes)])
         jobs = [users[span] for span in weighed_spans(sizes[users], self.batch_size // self.lanes)]
-        counts = np.bincount(timeline.lists.codes, minlength=len(self.table))
+        counts = tally(timeline.lists.codes, len(self.table))
         shares = np.cumsum((counts + 1.0) ** _POPULARITY_POWER)
         width = len(self.decays) * self.factors
         room = max(sizes[job].sum() for job in jobs) * width + MASK_OFFSETS

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.arrays import Array, Codes, Floats, Lists, popularity
 from neuralcf.engines.cpu.sparse import (
     Sparse,
     dense_product,
@@ -18,6 +18,8 @@ from neuralcf.engines.cpu.top_k import best_of
 
 _VALUES_A_JOB = 1 << 19
 _STRIPE = 256
+_BY_USER, _BY_SOURCE, _BY_TARGET = 0.8, 0.6, 0.3  # How much a walk's step is damped by each count.
+_MOST_NEIGHBOURS = 100_000_000
 
 
 def nearest(
@@ -44,6 +46,18 @@ def nearest(
     parts = in_parallel(solve, weighed_spans(sizes, _VALUES_A_JOB), threads)
     lists = Lists.joined([part.lists for part in parts])
     return Sparse(lists, np.concatenate([part.values for part in parts]))
+
+
+def walk_neighbours(seen: Lists, n_items: int, shrink: float, count: int, threads: int) -> Sparse:
+    """For each item, those that a damped random walk through its users most often reaches."""
+    counts, by_user = np.maximum(popularity(seen, n_items), 1), np.maximum(seen.lengths, 1)
+    rows = Sparse(seen, np.repeat((by_user ** (-_BY_USER / 2)).astype(np.float32), seen.lengths))
+    return nearest(rows, (counts**_BY_SOURCE, counts**_BY_TARGET), shrink, count, threads)
+
+
+def walk_size(n_items: int) -> int:
+    """How many neighbours to keep for picking shortlists."""
+    return min(300, _MOST_NEIGHBOURS // n_items + 1)
 
 
 def strongest(weights: Floats, count: int, threads: int) -> tuple[Array, Floats]:

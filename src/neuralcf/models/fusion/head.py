@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,20 @@ from neuralcf.models.fusion.holdout import Question
 from neuralcf.training.run import Run
 
 _HIDDEN, _HEADS = 24, 4
-_BATCH, _RATE = 32, 0.02
-_STEPS, _TRIAL_STEPS, _MOST_EPOCHS = 1000, 300, 10
-# One period is a small sample of all periods, so its head is held close to linear.
-_L2_A_USER = {"next": 20.0, "period": 5000.0}
+_BATCH, _TRIAL_STEPS = 32, 300
+_FEWEST_EPOCHS, _USERS_AN_EPOCH = 10, 30
 _BLEND = 2.0
-_LEAST_GAIN = 0.004  # What a column of noise may seem to add to the log likelihood.
+_LEAST_GAIN = 0.002  # To the log likelihood. A part of doubtful use costs only time, so it stays.
+
+
+class _Schedule(NamedTuple):
+    steps: int
+    rate: float
+    l2_a_user: float
+
+
+# One period is a small sample of all periods, so its head is held close to linear.
+_SCHEDULES = {"next": _Schedule(2500, 0.04, 2.0), "period": _Schedule(1000, 0.02, 5000.0)}
 
 
 def plain_blend(is_score: Array, random: np.random.Generator) -> Weights:
@@ -67,7 +75,7 @@ class HeadSearch:
         inputs, users = self._inputs(parts), np.arange(len(self.cases.positives))
 
         def one_head(number: int) -> Weights:
-            return replace(self, seed=self.seed + number)._train(inputs, users, _STEPS).weights()
+            return replace(self, seed=self.seed + number)._train(inputs, users).weights()
 
         heads = in_parallel(one_head, range(_HEADS), self.threads)
         outputs = np.array([head["output_weight"] for head in heads]) / np.float32(_HEADS)
@@ -102,21 +110,22 @@ class HeadSearch:
     def _inputs(self, parts: list[str]) -> Array:
         return np.isin(self.owners, [*parts, ""])
 
-    def _train(self, inputs: Array, users: Array, most_steps: int) -> HeadTrainer:
+    def _train(self, inputs: Array, users: Array, most_steps: int | None = None) -> HeadTrainer:
         """Few users give few steps, which keeps the head near the plain blend."""
-        random = np.random.default_rng(self.seed)
-        trainer = HeadTrainer(self.cases, inputs, _HIDDEN, _L2_A_USER[self.question] / len(users))
+        random, (steps, rate, l2) = np.random.default_rng(self.seed), _SCHEDULES[self.question]
+        trainer = HeadTrainer(self.cases, inputs, _HIDDEN, l2 / len(users))
         trainer.load(plain_blend(inputs & (self.owners != ""), random))
-        epochs = [random.permutation(users) for _ in range(_MOST_EPOCHS)]
-        order = np.concatenate(epochs)[: most_steps * _BATCH]
-        trainer.train(order, _BATCH, _RATE * np.linspace(1, 0.02, math.ceil(len(order) / _BATCH)))
+        most = (most_steps or steps) * _BATCH
+        epochs = min(max(_FEWEST_EPOCHS, len(users) // _USERS_AN_EPOCH), 1 + most // len(users))
+        order = np.concatenate([random.permutation(users) for _ in range(epochs)])[:most]
+        trainer.train(order, _BATCH, rate * np.linspace(1, 0.02, math.ceil(len(order) / _BATCH)))
         return trainer
 
 
 def choose_parts(
     searches: Collection[HeadSearch], parts: list[str], needed: list[str]
 ) -> tuple[float, list[dict[str, Any]]]:
-    """Drop the part that adds least, while one adds nothing beyond noise.
+    """Drop the part that adds least, while one adds next to nothing.
 
     Heads count equally. Returns the NDCG of the parts that are kept, and a report on each part.
     """
@@ -133,9 +142,7 @@ def choose_parts(
             other_losses, other_ndcgs = figures([other for other in kept if other != part])
             gains = other_losses - losses
             rows[part] = {"without": float(other_ndcgs.sum()), "gain": float(gains.sum())}
-            if part not in needed and gains.sum() - _LEAST_GAIN <= gains.std() * math.sqrt(
-                len(gains)
-            ):
+            if part not in needed and gains.sum() < _LEAST_GAIN:
                 idle.append(part)
         if not idle or len(kept) == 1:
             break

@@ -41,7 +41,9 @@ def hold_out(events: Interactions, horizon: str, random: np.random.Generator) ->
 
 def _period(events: Interactions) -> Array | None:
     """Everyone's latest rows go, or the signals of what is popular lately would see the future."""
-    shares = np.cumsum(np.bincount(events.moments)[::-1])[::-1] / len(events)
+    if not events.has_order:
+        return None
+    shares = np.cumsum(tally(events.moments, len(events.clock))[::-1])[::-1] / len(events)
     period = (shares <= np.clip(shares[-1], _PERIOD_SHARE, _LONGEST_PERIOD))[events.moments]
     later = tally(events.users[period], events.n_users)
     returning = np.count_nonzero((later > 0) & (later < events.by_user.lengths))

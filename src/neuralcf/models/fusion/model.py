@@ -2,8 +2,8 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -86,8 +86,10 @@ class Fusion(Model):
         run.say(f"Fusion: NDCG@10 on the held-out rows is {figure:.4f}")
         run.say(table(list(report[0]), [list(row.values()) for row in report]))
         run.say("Fusion: bringing the parts up to date with the held-out rows")
-        kept = {row["part"]: trained[row["part"]] for row in report if row["kept"]}
-        weights, chosen = _joined({n: replace(p, weights=p.finish()) for n, p in kept.items()})
+        trained = {row["part"]: trained[row["part"]] for row in report if row["kept"]}
+        for name in trained:  # Each trainer's memory is let go before the next part needs more.
+            trained[name] = trained[name].finished()
+        weights, chosen = _joined(trained)
         heads |= repeats_of(events) if "repeats" in heads else {}
         chosen |= {"validation": figure, "contributions": report}
         return Learned(weights | signals | heads, blend.history, chosen)
@@ -138,9 +140,9 @@ class Fusion(Model):
             settings.setdefault("features", {})
         elif "features" in settings:
             raise SettingError('the part "features" needs features of users, items or context')
-        if "itemknn" in settings and is_shortlisted(self.shortlist, events.n_items):
-            settings["itemknn"] = part_models.FOR_SHORTLISTS | settings["itemknn"]
-        return self._models(settings)
+        is_large = is_shortlisted(self.shortlist, events.n_items)
+        sized = {name: part_models.sized_for(name, events, is_large) for name in settings}
+        return self._models({name: sized[name] | own for name, own in settings.items()})
 
     def _models(self, parts: Parts | None) -> dict[str, Model]:
         return {
@@ -148,19 +150,21 @@ class Fusion(Model):
             for name, own in _settings_of(parts).items()
         }
 
-    def relearn(self, weights: Weights, change: Change, run: Run | None) -> Weights:
+    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
         """The parts and the signals take in the new rows. The heads stay as they are."""
-        weights = weights | signals_of(change.events)
-        for name, model in self._models(self.parts).items():
-            part = part_models.relearn(name, model, under(name, weights), change, run)
-            weights = {key: one for key, one in weights.items() if not key.startswith(f"{name}.")}
-            weights |= prefixed(name, part)
-        return (
-            weights | repeats_of(change.events) if "repeats" in weights and change.rows else weights
-        )
+        weights = self._renewed(weights, change, partial(part_models.relearn, run=run))
+        return weights | repeats_of(change.events) if "repeats" in weights else weights
 
     def grown(self, weights: Weights, change: Change) -> Weights:
-        return self.relearn(weights, change, None)
+        return self._renewed(weights, change, lambda _, model, *given: model.grown(*given))
+
+    def _renewed(self, weights: Weights, change: Change, renew: Callable[..., Weights]) -> Weights:
+        weights = weights | signals_of(change.events)
+        for name, model in self._models(self.parts).items():
+            part = renew(name, model, under(name, weights), part_models.change_for(name, change))
+            weights = {key: one for key, one in weights.items() if not key.startswith(f"{name}.")}
+            weights |= prefixed(name, part)
+        return weights
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         return fusion_scorer(self._evidence(weights, known)[0], weights, known)

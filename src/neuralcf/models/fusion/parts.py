@@ -1,15 +1,20 @@
 """The models that Fusion is made of: how each is set, trained, brought up to date and asked."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Lists, Weights
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
+from neuralcf.engines.cpu.neighbours import walk_size
 from neuralcf.engines.cpu.sequences import shuffled
+from neuralcf.engines.cpu.threads import in_parallel, weighed_spans
 from neuralcf.engines.cpu.votes import Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.base import Model
@@ -39,10 +44,26 @@ USUAL: dict[str, Model] = {
     "features": MF(epochs=10, patience=2),
 }
 """Each part as Fusion sets it. The epochs are capped to bound the time of a fit."""
-FOR_SHORTLISTS = {"weighting": "walk", "neighbours": 300}
 RECENT_DECAYS = (0.5, 0.9)
 _STRETCH = 20
 _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
+_FULL_EFFORT_PAIRS, _FEWEST_EPOCHS = 2_000_000, 3
+_MOST_WEIGHTS = 60_000_000
+_ROWS_A_JOB = 1 << 18
+
+
+def sized_for(name: str, events: Interactions, is_shortlisted: bool) -> dict[str, Any]:
+    """Settings that keep a part's time and memory in bounds on a large log."""
+    usual, settings = USUAL[name], dict[str, Any]()
+    if name == "itemknn" and is_shortlisted:
+        return {"weighting": "walk", "neighbours": walk_size(events.n_items)}
+    effort = math.sqrt(_FULL_EFFORT_PAIRS / len(events.seen.codes))
+    if isinstance(usual, IterativeModel) and effort < 1:
+        settings["epochs"] = max(_FEWEST_EPOCHS, math.ceil(usual.epochs * effort))
+    if isinstance(usual, IALS):
+        fitting = _MOST_WEIGHTS // (events.n_users + events.n_items) // 32 * 32
+        settings["factors"] = min(max(64, fitting), usual.factors)
+    return settings
 
 
 def known_to(name: str, known: Known) -> Known:
@@ -73,8 +94,11 @@ class Trained:
     model: Model
     weights: Weights
     history: list[Record]
-    finish: Callable[[], Weights]
+    finish: Callable[[], Weights] | None
     """Learns the held-out rows too."""
+
+    def finished(self) -> "Trained":
+        return replace(self, weights=self.finish(), finish=None) if self.finish else self
 
 
 def train(
@@ -84,8 +108,10 @@ def train(
         events, validation = bare(events), copy(validation)
         if validation:
             validation.rest = bare(validation.rest)
-    # Validation ranks for users, and `nearby` is trained on stretches.
-    model = model.but(**model.settle(events, None if name == "nearby" else validation, run))
+    # Validation ranks for users, and `nearby` is trained on stretches. On a large log, a search
+    # for iALS's settings would take longer than all of its training.
+    searches = name != "nearby" and (name != "ials" or len(events.seen.codes) <= _FULL_EFFORT_PAIRS)
+    model = model.but(**model.settle(events, validation if searches else None, run))
     if isinstance(model, IterativeModel):
         rest = validation.rest if validation and model.patience is None else events
         loop = model.train(rest, validation, run)
@@ -98,29 +124,34 @@ def train(
         return Trained(model, loop.weights, loop.history, close)
 
     def learn(rows: Interactions) -> Weights:
-        rows = _stretches(rows, model.generator(name)) if name == "nearby" else rows
+        rows = _stretches(rows, model.generator(name), run) if name == "nearby" else rows
         return model.learn(rows, run).weights
 
     weights = learn(validation.rest if validation else events)
-    return Trained(model, weights, [], lambda: learn(events) if validation else weights)
+    return Trained(model, weights, [], partial(learn, events) if validation else None)
 
 
-def relearn(name: str, model: Model, weights: Weights, change: Change, run: Run | None) -> Weights:
-    """Without a run, the part only makes room for the new ids."""
-    change = change.bare() if change.after.features and name != "features" else change
-    if run is None:
-        return model.grown(weights, change)
+def change_for(name: str, change: Change) -> Change:
+    return change.bare() if change.after.features and name != "features" else change
+
+
+def relearn(name: str, model: Model, weights: Weights, change: Change, run: Run) -> Weights:
     if name == "nearby":
-        return model.learn(_stretches(change.events, model.generator(name)), run).weights
+        return model.learn(_stretches(change.events, model.generator(name), run), run).weights
     return model.relearn(weights, change, run)
 
 
-def _stretches(events: Interactions, random: np.random.Generator) -> Interactions:
+def _stretches(events: Interactions, random: np.random.Generator, run: Run) -> Interactions:
     """Overlapping runs of each user's rows, each as a user: what goes together in time."""
-    lists = shuffled(events.timeline, random)
-    place = np.arange(len(lists.codes)) - np.repeat(lists.starts[:-1], lists.lengths)
-    begins = [(place == 0) | (place % _STRETCH == shift) for shift in (0, _STRETCH // 2)]
-    runs = np.cumsum(np.concatenate(begins)) - 1
-    keys = runs * events.n_items + np.tile(lists.codes, 2)
-    seen = Lists.of_keys(keys, runs[-1] + 1, events.n_items)
+    everyone = shuffled(events.timeline, random)
+
+    def cut(users: slice) -> Lists:
+        lists = everyone.take(np.arange(users.start, users.stop))
+        place = np.arange(len(lists.codes)) - np.repeat(lists.starts[:-1], lists.lengths)
+        begins = [(place == 0) | (place % _STRETCH == shift) for shift in (0, _STRETCH // 2)]
+        runs = np.cumsum(np.concatenate(begins)) - 1
+        keys = runs * events.n_items + np.tile(lists.codes, 2)
+        return Lists.of_keys(keys, runs.max(initial=-1) + 1, events.n_items)
+
+    seen = Lists.joined(in_parallel(cut, weighed_spans(everyone.lengths, _ROWS_A_JOB), run.threads))
     return Interactions(seen.owners, seen.codes, IdMap(np.arange(seen.size)), events.item_ids)

@@ -6,8 +6,9 @@ import numpy as np
 
 from neuralcf.archive import under
 from neuralcf.arrays import Array, Floats, Weights
-from neuralcf.engines.cpu.evidence import Evidence, Shortlister, StandIn
+from neuralcf.engines.cpu.evidence import Evidence, StandIn
 from neuralcf.engines.cpu.fusion import Expert, FusionScorer
+from neuralcf.engines.cpu.shortlist import Shortlister
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.votes import Voters, by_recency, equally
 from neuralcf.engines.logistic import logistic
@@ -46,8 +47,8 @@ def evidence_of(
     shortlister = None
     if "itemknn" in scorers and shortlist and is_shortlisted(shortlist, known.n_items):
         similar = file_format.unpack_sparse("itemknn.similar", weights)
-        scouts = Voters.of(known.histories, _recent_and_old)
-        shortlister = Shortlister(scouts, similar, known.seen, known.by_popularity, shortlist)
+        sizes = shortlist, shortlist // 5
+        shortlister = Shortlister.over(known.histories, similar, known.by_popularity, *sizes)
     owners = [name for name, several in scorers.items() for _ in several]
     stand_in = None
     if "features" in parts:
@@ -66,11 +67,6 @@ def evidence_of(
 
 def _recent(decay: float, histories: Histories) -> Sparse:
     return by_recency(decay, histories).above(_NEGLIGIBLE)
-
-
-def _recent_and_old(histories: Histories) -> Sparse:
-    lists, recency = by_recency(RECENT_DECAYS[-1], histories)
-    return Sparse(lists, recency + np.float32(0.1))
 
 
 def fusion_scorer(evidence: Evidence, weights: Weights, known: Known) -> FusionScorer:

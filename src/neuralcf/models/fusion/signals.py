@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from neuralcf.arrays import Array, Floats, Lists, Weights, popularity
+from neuralcf.arrays import Array, Floats, Lists, Weights, popularity, tally
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters, by_recency
@@ -24,21 +24,18 @@ def signals_of(events: Interactions) -> Weights:
     fame = np.log1p(counts)
     activity, taste = _habits(seen, fame)
     # With one average user added, for the items that have none.
-    fans = (np.bincount(seen.codes, activity[seen.owners], n_items) + activity.mean()) / (
-        counts + 1
-    )
-    items, users = [fame, fans], [activity, taste]
+    fans = tally(seen.codes, n_items, np.repeat(activity.astype(np.float32), seen.lengths))
+    items, users = [fame, (fans + activity.mean()) / (counts + 1)], [activity, taste]
     if events.has_order:
-        sizes = np.bincount(events.moments)
-        ages = (1 - (np.cumsum(sizes) - sizes / 2) / len(events))[events.moments]
-        rows = np.bincount(events.items, minlength=n_items)
+        (lists, moments), rows = events.timeline, tally(events.items, n_items)
+        sizes = tally(moments, len(events.clock))
+        ages = (1 - (np.cumsum(sizes) - sizes / 2) / len(events)).astype(np.float32)[moments]
         for span in _TREND_SPANS:
-            lately = np.bincount(events.items, np.exp(-ages / span), n_items) / span
+            lately = tally(lists.codes, n_items, np.exp(ages / np.float32(-span))) / span
             items.append(np.log((lately + 5) / (rows + 5)))
         items.append(np.log((rows + 5) / (counts + 5)))  # How often it is taken again.
-        absence, ties = np.ones(seen.size), events.timeline.ties()
-        np.minimum.at(absence, events.users, ages)
-        ends = events.timeline.lists.starts[1:]
+        ties, ends = events.timeline.ties(), lists.starts[1:]
+        absence = np.where(lists.lengths > 0, ages[ends - 1], 1)
         last_basket = ends - ties[np.searchsorted(ties, ends) - 1]
         users += [np.log(absence + 0.01), np.log(np.maximum(last_basket, 1))]
     return {
@@ -65,7 +62,7 @@ def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
 
 def _habits(seen: Lists, fame: Array) -> Array:
     """Each user's activity, and taste for hits."""
-    taste = np.bincount(seen.owners, fame[seen.codes], seen.size) / np.maximum(seen.lengths, 1)
+    taste = tally(seen.owners, seen.size, fame[seen.codes]) / np.maximum(seen.lengths, 1)
     return np.array([np.log1p(seen.lengths), taste])
 
 
@@ -84,7 +81,9 @@ def _standardised(signals: list[Array], have_rows: Array, has_cold_ids: bool) ->
 
 
 def repeats_of(events: Interactions) -> Weights:
-    return {"repeats": np.bincount(events.pairs).astype(np.float32)}
+    return {
+        "repeats": np.diff(np.flatnonzero(np.append(events.starts_pair, True))).astype(np.float32)
+    }
 
 
 def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:

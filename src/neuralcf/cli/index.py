@@ -1,0 +1,42 @@
+"""`neuralcf index`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from neuralcf.cli.console import show, show_json
+from neuralcf.cli.options import AsJson, ModelFile, OtherFile, Quiet, Threads
+from neuralcf.files import check_output
+
+
+def index(
+    model_file: ModelFile,
+    recall: Annotated[float, typer.Option(help="The share of the exact top 10 to find.")] = 0.95,
+    drop: Annotated[bool, typer.Option("--drop", help="Go back to scoring every item.")] = False,
+    output: OtherFile = None,
+    threads: Threads = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a model rank a shortlist and not every item, for a very large catalogue."""
+    from neuralcf.models.registry import load
+
+    target: Path = output or model_file
+    model = load(model_file)
+    check_output(target)
+    model = (
+        model.drop_index()
+        if drop
+        else model.build_index(recall, threads=threads, progress=not quiet)
+    )
+    model.save(target)
+    if as_json:
+        show_json({"path": str(target), "index": model.index_})
+    elif facts := model.index_:
+        show(
+            f"{target}: a shortlist of {facts['shortlist']:,} neighbours and as many popular items "
+            f"finds {facts['recall']:.1%} of the exact top 10"
+        )
+    else:
+        show(f"{target}: no index, so every item is scored")
