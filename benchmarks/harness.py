@@ -3,10 +3,13 @@
 import json
 import os
 import platform
+import socket
 import statistics
 import subprocess
 import sys
 import time
+import urllib.request
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,6 +18,14 @@ from neuralcf.engines.cpu.vector import WIDTH
 from neuralcf.text import table
 
 HERE = Path(__file__).parent
+WATCH = """
+import os, sys
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(usage.ru_maxrss)
+sys.exit(bool(status))
+"""
 
 
 def data_folder():
@@ -34,12 +45,44 @@ def peer(job, **arguments):
     python = HERE.parent / ".venv-peers" / "bin" / "python"
     if not python.exists():
         sys.exit("The peers are not installed: run make peers")
-    script = "peers_recbole.py" if job.startswith("recbole") else "peers.py"
+    script = next((f"peers_{n}.py" for n in ("recbole", "scale") if job.startswith(n)), "peers.py")
     command = [python, HERE / script, job, json.dumps(arguments, default=str)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+@contextmanager
+def serving(*command):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    arguments = [sys.executable, "-m", *map(str, command), "--port", str(port)]
+    with subprocess.Popen(arguments, cwd=HERE, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError):
+                    get(url := f"http://127.0.0.1:{port}", "/openapi.json")
+                    break
+                time.sleep(0.2)
+            yield url
+        finally:
+            server.terminate()
+
+
+def get(url, path):
+    with urllib.request.urlopen(url + path) as response:
+        return response.read().decode()
+
+
+def run_command(*arguments, python=("-m", "neuralcf")):
+    """The seconds that it takes, and its peak memory in GB."""
+    started, command = time.perf_counter(), [sys.executable, *python, *map(str, arguments)]
+    # Started from a bare process, since a child inherits its parent's peak.
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", WATCH, *command], stdout=subprocess.PIPE, check=True
+    )
+    return time.perf_counter() - started, int(done.stdout) * 1024 / 1e9
 
 
 def seconds(work, repeats=5):
@@ -73,7 +116,7 @@ class Report:
         print(*self.rows[-1], sep="  ", file=sys.stderr, flush=True)
 
     def speed(self, what, ours, theirs, times):
-        measured = f"{ours:.3f} s against {theirs:.2f} s: {theirs / ours:.1f}x"
+        measured = f"{ours:.3g} s against {theirs:.3g} s: {theirs / ours:.1f}x"
         self.add(what, measured, f"{times}x", theirs / ours >= times)
 
     def quality(self, what, figures, targets):

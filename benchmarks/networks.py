@@ -1,13 +1,11 @@
 """NeuMF on the paper's ML-1M split: speed beside the peers, quality and memory."""
 
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import Report, epoch_seconds, paper_file, peer, seconds
+from harness import Report, epoch_seconds, paper_file, peer, run_command, seconds
 
 import neuralcf as ncf
 
@@ -17,11 +15,8 @@ NETWORKS = [(8, (64, 32, 16, 8), 20), (12, (48, 24), 20), (64, (256, 128, 64), 5
 
 def train_by_command(path, seed):
     """Returns the command's peak memory in MB."""
-    command = ["train", TRAIN, "-o", path, "--model", "neumf", "--seed", str(seed), "--quiet"]
-    process = subprocess.Popen([sys.executable, "-m", "neuralcf", *command], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024 / 1e6
+    options = "--model", "neumf", "--seed", seed, "--quiet"
+    return 1000 * run_command("train", TRAIN, "-o", path, *options)[1]
 
 
 def main():
@@ -41,9 +36,9 @@ def epochs(networks, report):
         theirs = peer("torch_epoch", path=TRAIN, factors=factors, layers=layers)
         report.speed(f"{name}: PyTorch loop", ours, theirs, times)
         if factors == 8:
-            report.speed(f"{name}: RecBole", ours, peer("recbole_epoch", path=TRAIN), 40)
+            report.speed(f"{name}: RecBole", ours, peer("recbole_epoch", path=TRAIN), 60)
             alone = epoch_seconds(ncf.NeuMF(), events, threads=1)
-            report.add(f"{name}: one thread", f"{alone:.3f} s: {alone / ours:.2f} times as long")
+            report.speed(f"{name}: one thread", ours, alone, 1.6)
 
 
 def trained(report):

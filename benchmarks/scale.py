@@ -1,48 +1,93 @@
-"""`Fusion()` on a generated log with very many users.
+"""Every feature through every interface, on generated logs of growing size, beside the peers.
 
-python benchmarks/scale.py [--users 1000000]
+python benchmarks/scale.py [--keep FOLDER] [--only log,neumf,...] [100k] [1M] [10M] [100M]
 """
 
 import argparse
-import resource
-import time
+import json
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+from pathlib import Path
 
-import numpy as np
-import pandas as pd
-from harness import Report
+import scale_jobs as jobs
+from harness import Report, peer, run_command
+from logs import later_file, log_in, rows_of
 
-import neuralcf as ncf
+from neuralcf.text import table
 
-TASTES, ITEMS_A_TASTE = 500, 100
+MOST_GROWTH = 13
+MOST_GB = {("neumf", "20M"): 2, ("neumf", "100M"): 8, ("fusion", "10M"): 8}
+AT_ANY_SIZE, MOST_ROWS = ("log", "neumf", "fusion"), 10_000_000
+LONGEST_FIT = 300  # A fit is left out if the size before suggests that it would take longer.
 
 
-def generate(users):
-    """Most users have few rows, and most rows are of one taste's better-known items."""
-    random = np.random.default_rng(0)
-    user = np.repeat(np.arange(users), random.geometric(0.3, users))
-    taste = random.integers(TASTES, size=users)[user]
-    taste = np.where(random.random(len(user)) < 0.8, taste, random.integers(TASTES, size=len(user)))
-    item = taste * ITEMS_A_TASTE + (ITEMS_A_TASTE * random.random(len(user)) ** 3).astype(int)
-    return pd.DataFrame(
-        {"user": user, "item": item, "time": random.integers(10**8, size=len(user))}
-    )
+def measure(size, names, folder, earlier):
+    """{(model, feature, interface): seconds}, and the peak memory of each model's `train`."""
+    path, found = log_in(folder, size), {}
+    for name in names if rows_of(size) <= MOST_ROWS else sorted({*names} & {*AT_ANY_SIZE}):
+        fit = earlier.get(
+            (name, "fit", "Python"), 0 if not earlier or name in AT_ANY_SIZE else None
+        )
+        if fit is not None and 10 * fit <= LONGEST_FIT:
+            with ProcessPoolExecutor(1) as fresh:
+                found |= fresh.submit(jobs.measure, name, path).result()
+    if rows_of(size) <= MOST_ROWS:
+        theirs = peer(
+            "scale",
+            path=path,
+            later=later_file(path),
+            sample=jobs.some_users(path),
+            factors=jobs.FITS["ials"].factors,
+            sweeps=jobs.FITS["ials"].epochs,
+        )
+        for name in theirs.keys() & names:
+            found |= {(name, feature, who): took for feature, (who, took) in theirs[name].items()}
+    return found
+
+
+def judge(results, import_torch, report):
+    for size, found in results.items():
+        for (name, feature, interface), value in found.items():
+            what, ours = f"{size} {name}: {feature}", found.get((name, feature, "Python"))
+            if interface == "GB" and (most := MOST_GB.get((name, size))):
+                report.add(f"{what}, peak memory", f"{value:.2f} GB", f"{most} GB", value <= most)
+            elif interface not in (*jobs.INTERFACES, "GB") and ours:
+                report.speed(f"{what}, {interface}", ours, value, 1)
+            elif (feature, interface) == ("recommend, one", "command"):
+                report.speed(f"{what}, import torch", value, import_torch, 1)
+    for (small, before), (large, after) in pairwise(results.items()):
+        shared = [key for key in before if key in after and key[2] in jobs.INTERFACES]
+        limit = MOST_GROWTH * rows_of(large) / rows_of(small) / 10
+        over = {key: after[key] / before[key] for key in shared if after[key] > limit * before[key]}
+        measured = f"{len(shared) - len(over)} of {len(shared)} timings"
+        report.add(f"{small} to {large}", measured, f"within {limit:g}x", not over)
+        for key, growth in over.items():
+            report.add(f"{small} to {large}: {', '.join(key)}", f"{growth:.1f}x")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--users", type=int, default=1_000_000)
-    parser.add_argument("--threads", type=int)
-    arguments, report = parser.parse_args(), Report()
-    train, test = ncf.leave_one_out(generate(arguments.users))
-    test = test.select(test.users % 50 == 0)
-    report.add("Training rows", repr(train))
-    for model in ncf.ItemKNN(), ncf.Fusion():
-        started = time.perf_counter()
-        model.fit(train, threads=arguments.threads, progress=True)
-        took = time.perf_counter() - started
-        report.add(repr(model), f"NDCG@10 {ncf.evaluate(model, test)['ndcg']:.4f} in {took:.0f} s")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    report.add("Peak memory", f"{peak:.1f} GB")
+    parser.add_argument("sizes", nargs="*", default=["100k", "1M", "10M"])
+    parser.add_argument("--only", default=",".join(["log", *jobs.FITS]))
+    parser.add_argument("--keep", type=Path, help="a folder in which logs are reused")
+    arguments, report, results, found = parser.parse_args(), Report(), {}, {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = arguments.keep or Path(name)
+        for size in arguments.sizes:
+            results[size] = found = measure(size, arguments.only.split(","), folder, found)
+            (folder / f"{size}.json").write_text(json.dumps([[*k, v] for k, v in found.items()]))
+    keys = dict.fromkeys(key for found in results.values() for key in found)
+    order = list(dict.fromkeys(key[:2] for key in keys))
+    rows = [
+        [*key, *(f"{found[key]:.3g}" if key in found else "" for found in results.values())]
+        for key in sorted(keys, key=lambda key: order.index(key[:2]))
+    ]
+    print(table(["Seconds", "", "", *results], rows))
+    starts = [run_command("--help")[0] for _ in range(3)]
+    import_torch = min(run_command(python=["-c", "import torch"])[0] for _ in range(3))
+    report.speed("--help, import torch", min(starts), import_torch, 1)
+    judge(results, import_torch, report)
     report.finish()
 
 

@@ -7,17 +7,12 @@ import argparse
 import json
 import re
 import shutil
-import socket
 import subprocess
-import sys
 import tempfile
-import time
-import urllib.request
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastapi import FastAPI
-from harness import HERE, Report, paper_file, peer, seconds
+from harness import Report, get, paper_file, peer, seconds, serving
 
 import neuralcf as ncf
 from neuralcf.models.registry import model_named
@@ -47,28 +42,6 @@ empty = FastAPI()
 @empty.get("/recommend")
 async def nothing():
     return {}
-
-
-@contextmanager
-def serving(*command):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    arguments = [sys.executable, "-m", *map(str, command), "--port", str(port)]
-    with subprocess.Popen(arguments, cwd=HERE, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with suppress(OSError):
-                    get(url := f"http://127.0.0.1:{port}", "/openapi.json")
-                    break
-                time.sleep(0.2)
-            yield url
-        finally:
-            server.terminate()
-
-
-def get(url, path):
-    with urllib.request.urlopen(url + path) as response:
-        return response.read().decode()
 
 
 def load(url, duration, folder, connections=CONNECTIONS, meanwhile=lambda: None):

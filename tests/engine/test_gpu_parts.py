@@ -64,6 +64,7 @@ def test_history(ordered):
     events, network = ncf.read(planted(users=30)), HistoryNetwork(16, ordered)
     start = network.initial_weights(events.n_items, np.random.default_rng(0))
     settings = {"negatives": 20, "batch_size": 64, "learning_rate": 0.003, "dropout": 0.2}
+    settings["examples"] = 200
 
     def train(trainer):
         trainer.load(start)

@@ -33,7 +33,7 @@ def network_and_weights(ordered):
 
 def trainer_for(network, weights, lanes):
     settings = {"negatives": 8, "batch_size": 8, "learning_rate": 0.01, "dropout": 0.2}
-    trainer = HistoryTrainer(network, ITEMS, **settings, lanes=lanes)
+    trainer = HistoryTrainer(network, ITEMS, **settings, lanes=lanes, examples=200)
     trainer.load(weights)
     return trainer
 

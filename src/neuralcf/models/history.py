@@ -38,6 +38,7 @@ class History(IterativeModel):
     factors: int = 64
     negatives: int | None = None
     batch_size: int | None = None
+    examples: int = 200  # So that a few busy users do not make up most of an epoch.
     learning_rate: float = 0.008
     dropout: float = 0.2
     averaging: float = 0.6
@@ -54,7 +55,7 @@ class History(IterativeModel):
     ) -> dict[str, Any]:
         """Without times an example is a whole user, so there are fewer, each worth more."""
         negatives, batch_size, steps = (256, 2048, 24) if events.has_order else (1024, 256, 8)
-        examples = int(examples_of(events.timeline, events.has_order).sum())
+        examples = int(examples_of(events.timeline, events.has_order, self.examples).sum())
         return {
             "negatives": self.negatives or negatives,
             "batch_size": self.batch_size or min(batch_size, 4 + examples // steps),
@@ -65,7 +66,7 @@ class History(IterativeModel):
         network, random = HistoryNetwork(self.factors, events.has_order), self.generator("History")
         count = sum(map(math.prod, network.shapes(events.n_items).values()))
         require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
-        names = "negatives", "batch_size", "learning_rate", "dropout"
+        names = "negatives", "batch_size", "examples", "learning_rate", "dropout"
         settings = {name: getattr(self, name) for name in names}
         if run.device is None:
             lanes = max(1, min(run.threads, self.batch_size // _LANE_EXAMPLES))

@@ -59,6 +59,7 @@ SETTINGS = {
     "negatives": Setting(whole(1, 100_000), "Negatives drawn for each positive."),
     "unseen_negatives": Setting(yes_or_no, "Draw negatives only from a user's unseen items."),
     "batch_size": Setting(whole(1, 2**22), "Scored rows in a step, negatives included."),
+    "examples": Setting(whole(1), "The most examples that an epoch takes from one history."),
     "optimizer": _choice(OPTIMIZERS, "The update rule"),
     "learning_rate": Setting(positive, "The size of a step."),
     "l2": Setting(not_negative, "The penalty on large weights."),

@@ -19,7 +19,6 @@ from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.trainer import ViewTrainer
 from neuralcf.timeline import Timeline
 
-_EXAMPLES_A_USER = 200  # So that a few busy users do not make up most of an epoch.
 _KNOWN_SHARE = 0.7
 _POPULARITY_POWER = 0.75
 _STEPS_AN_EPOCH, _MOST_PASSES = 80, 4
@@ -35,9 +34,9 @@ class Batch(NamedTuple):
     """Dropout's factors for the running sums."""
 
 
-def examples_of(timeline: Timeline, ordered: bool) -> Array:
+def examples_of(timeline: Timeline, ordered: bool, most: int) -> Array:
     """How many examples each user gives in a pass."""
-    return np.clip(timeline.lists.lengths - 1, 0, _EXAMPLES_A_USER if ordered else 1)
+    return np.clip(timeline.lists.lengths - 1, 0, most if ordered else 1)
 
 
 class HistoryTrainer(ViewTrainer):
@@ -51,7 +50,9 @@ class HistoryTrainer(ViewTrainer):
         learning_rate: float,
         dropout: float,
         lanes: int,
+        examples: int,
     ) -> None:
+        self.examples = examples
         self.ordered, self.factors = network.ordered, network.factors
         self.decays = np.array(network.decays, np.float32)
         self.negatives, self.batch_size, self.dropout = negatives, batch_size, dropout
@@ -83,7 +84,7 @@ class HistoryTrainer(ViewTrainer):
         self, timeline: Timeline, random: np.random.Generator, advance: Callable[[float], None]
     ) -> float:
         """A pass over the users, or without times several. Returns the mean loss."""
-        sizes = examples_of(timeline, self.ordered)
+        sizes = examples_of(timeline, self.ordered, self.examples)
         if not sizes.any():
             return 0.0
         steps = math.ceil(sizes.sum() / self.batch_size)

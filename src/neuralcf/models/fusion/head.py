@@ -18,7 +18,8 @@ _HIDDEN, _HEADS = 24, 4
 _BATCH, _TRIAL_STEPS = 32, 300
 _FEWEST_EPOCHS, _USERS_AN_EPOCH = 10, 30
 _BLEND = 2.0
-_LEAST_GAIN = 0.002  # To the log likelihood. A part of doubtful use costs only time, so it stays.
+_LEAST_GAIN = 0.004  # What a column of noise may seem to add to the log likelihood.
+_STRONG = 0.75  # A part with this share of the best one's NDCG gets the benefit of the doubt.
 
 
 class _Schedule(NamedTuple):
@@ -125,7 +126,7 @@ class HeadSearch:
 def choose_parts(
     searches: Collection[HeadSearch], parts: list[str], needed: list[str]
 ) -> tuple[float, list[dict[str, Any]]]:
-    """Drop the part that adds least, while one adds next to nothing.
+    """Drop the part that adds least, while one adds nothing beyond noise.
 
     Heads count equally. Returns the NDCG of the parts that are kept, and a report on each part.
     """
@@ -135,6 +136,7 @@ def choose_parts(
         each = [search.figures(some) for search in searches]
         return np.concatenate([users / len(users) / len(each) for users in each]).T
 
+    alone = {part: float(np.mean([search.alone(part) for search in searches])) for part in parts}
     kept, rows = list(parts), {}
     while True:
         (losses, ndcgs), idle = figures(kept), []
@@ -142,12 +144,13 @@ def choose_parts(
             other_losses, other_ndcgs = figures([other for other in kept if other != part])
             gains = other_losses - losses
             rows[part] = {"without": float(other_ndcgs.sum()), "gain": float(gains.sum())}
-            if part not in needed and gains.sum() < _LEAST_GAIN:
+            noise = _LEAST_GAIN + gains.std() * math.sqrt(len(gains))
+            is_strong = alone[part] > _STRONG * max(alone.values())
+            if part not in needed and gains.sum() < (0 if is_strong else noise):
                 idle.append(part)
         if not idle or len(kept) == 1:
             break
         kept.remove(min(idle, key=lambda part: rows[part]["gain"]))
-    alone = {part: float(np.mean([search.alone(part) for search in searches])) for part in parts}
     return float(ndcgs.sum()), [
         {"part": part, "alone": alone[part], **rows[part], "kept": part in kept} for part in parts
     ]

@@ -26,6 +26,7 @@ from neuralcf.models.fusion.holdout import Question, hold_out, questions_of
 from neuralcf.models.fusion.parts import Trained
 from neuralcf.models.fusion.scoring import evidence_of, fusion_scorer, heads_in, is_shortlisted
 from neuralcf.models.fusion.signals import repeats_of, signals_of
+from neuralcf.models.fusion.sizing import sized, usual_parts
 from neuralcf.models.learned import Known, Learned
 from neuralcf.text import table
 from neuralcf.training.run import Run
@@ -133,16 +134,15 @@ class Fusion(Model):
         return heads, figure, report
 
     def _first_models(self, events: Interactions) -> dict[str, Model]:
-        usual = ["ease", "itemknn", *["nearby"] * events.has_order, "ials", "mf", "history"]
-        settings = _settings_of(self.parts or usual)
+        settings = _settings_of(self.parts or usual_parts(events))
         if events.features:
             import_extra("torch", "torch")  # Now, and not after the other parts have trained.
             settings.setdefault("features", {})
         elif "features" in settings:
             raise SettingError('the part "features" needs features of users, items or context')
         is_large = is_shortlisted(self.shortlist, events.n_items)
-        sized = {name: part_models.sized_for(name, events, is_large) for name in settings}
-        return self._models({name: sized[name] | own for name, own in settings.items()})
+        usual = {name: sized(part_models.USUAL[name], events, is_large) for name in settings}
+        return self._models({name: usual[name] | own for name, own in settings.items()})
 
     def _models(self, parts: Parts | None) -> dict[str, Model]:
         return {

@@ -21,6 +21,7 @@ from neuralcf.models.base import Model
 from neuralcf.models.change import Change
 from neuralcf.models.ease import EASE
 from neuralcf.models.featuring import bare
+from neuralcf.models.fusion.sizing import effort_for
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
@@ -46,24 +47,9 @@ USUAL: dict[str, Model] = {
 """Each part as Fusion sets it. The epochs are capped to bound the time of a fit."""
 RECENT_DECAYS = (0.5, 0.9)
 _STRETCH = 20
+_EFFORT_FOR_SEARCHES = 0.5
 _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
-_FULL_EFFORT_PAIRS, _FEWEST_EPOCHS = 2_000_000, 3
-_MOST_WEIGHTS = 60_000_000
 _ROWS_A_JOB = 1 << 18
-
-
-def sized_for(name: str, events: Interactions, is_shortlisted: bool) -> dict[str, Any]:
-    """Settings that keep a part's time and memory in bounds on a large log."""
-    usual, settings = USUAL[name], dict[str, Any]()
-    if name == "itemknn" and is_shortlisted:
-        return {"weighting": "walk", "neighbours": walk_size(events.n_items)}
-    effort = math.sqrt(_FULL_EFFORT_PAIRS / len(events.seen.codes))
-    if isinstance(usual, IterativeModel) and effort < 1:
-        settings["epochs"] = max(_FEWEST_EPOCHS, math.ceil(usual.epochs * effort))
-    if isinstance(usual, IALS):
-        fitting = _MOST_WEIGHTS // (events.n_users + events.n_items) // 32 * 32
-        settings["factors"] = min(max(64, fitting), usual.factors)
-    return settings
 
 
 def known_to(name: str, known: Known) -> Known:
@@ -110,7 +96,7 @@ def train(
             validation.rest = bare(validation.rest)
     # Validation ranks for users, and `nearby` is trained on stretches. On a large log, a search
     # for iALS's settings would take longer than all of its training.
-    searches = name != "nearby" and (name != "ials" or len(events.seen.codes) <= _FULL_EFFORT_PAIRS)
+    searches = name != "nearby" and (name != "ials" or effort_for(events) > _EFFORT_FOR_SEARCHES)
     model = model.but(**model.settle(events, validation if searches else None, run))
     if isinstance(model, IterativeModel):
         rest = validation.rest if validation and model.patience is None else events
