@@ -32,6 +32,7 @@ from neuralcf.engines.cpu.step import (
     Scratch,
     Table,
     find_gradients,
+    slot_of,
     update_row,
     update_touched,
 )
@@ -177,7 +178,7 @@ def _advance(
     if learner.dense_updates:
         for row in range(len(table.rows)):
             if _owns(plan, lane, row, table.n_users):
-                update_row(table, scratch, lane, rule, row, np.float32(1))
+                update_row(table, scratch, lane, rule, row, slot_of(table, row), 1.0)
     else:
         coming = plan.samples[_share(plan, lane, step + 1)]
         update_touched(table, scratch, lane, rule, used, objective.scale, coming)

@@ -63,12 +63,16 @@ def sample_pass(
     weights: Floats,
     users: Codes,
     place: int,
+    owners: Codes,
     draws: Codes,
     samples: Array,
     starts: Offsets,
     ends: Offsets,
 ) -> None:
-    """Write some users' rows from `place` on. Group g's are `samples[starts[g]:ends[g]]`."""
+    """Write some users' rows from `place` on. Group g's are `samples[starts[g]:ends[g]]`.
+
+    `owners` is scratch, in which an item may name one user who has it.
+    """
     groups, items = address(plan.groups), address(seen.codes)
     start_of, end_of = address(starts), address(ends)
     for group in range(len(starts)):
@@ -77,7 +81,9 @@ def sample_pass(
     for user in users:
         first, last = seen.starts[user], seen.starts[user + 1]
         drawn, free = free + -first, free + (last - first)
-        _draw(plan, items, first, last, len(starts), drawn)
+        for at in range(first, last if plan.avoid_seen else first):
+            address(owners)[items[at]] = user
+        _draw(plan, items, first, last, len(starts), address(owners), user, drawn)
         for at in range(first, last):
             if drawn[at] != _NOTHING:
                 end_of[groups[choose(drawn[at] == _POSITIVE, items[at], drawn[at])]] += 1
@@ -104,15 +110,26 @@ def sample_pass(
 
 
 @inlined
-def _draw(plan: Pass, items: Pointer, first: int, end: int, n_groups: int, drawn: Pointer) -> None:
+def _draw(
+    plan: Pass,
+    items: Pointer,
+    first: int,
+    end: int,
+    n_groups: int,
+    owners: Pointer,
+    user: int,
+    drawn: Pointer,
+) -> None:
     """For each of one user's positives: a negative, the positive itself, or nothing."""
     avoided = (end - first) * plan.avoid_seen
     groups, unseen = address(plan.groups), len(plan.groups) - avoided
     for at in range(first, end):
         draw = _NOTHING
         for attempt in range(_TRIES_A_GROUP * n_groups if unseen else 0):
-            nth = random_below(plan.draw_key, at + (attempt << 40), unseen)
-            rival = nth_unseen(items + first, avoided, nth)
+            rival = random_below(plan.draw_key, at + (attempt << 41), len(plan.groups))
+            if owners[rival] == user:  # Its chance is shared evenly among the unseen items.
+                nth = random_below(plan.draw_key, at + (attempt << 41) + (1 << 40), unseen)
+                rival = nth_unseen(items + first, avoided, nth)
             if not plan.pairwise or groups[rival] == groups[items[at]]:
                 draw = rival
                 break

@@ -164,13 +164,17 @@ def _scatter(table: Table, tower: Tower, scratch: Scratch, lane: int, count: int
 
 
 @inlined
+def slot_of(table: Table, number: int) -> int:
+    return int(integer(table.rows[number, table.rows.shape[1] - 1]))
+
+
+@inlined
 def update_row(
-    table: Table, scratch: Scratch, lane: int, rule: Rule, number: int, l2_share: np.float32
+    table: Table, scratch: Scratch, lane: int, rule: Rule, number: int, slot: int, l2_share: float
 ) -> None:
     """Descend along a row's summed gradient, and give its slot back."""
     stride, side = table.rows.shape[1], (number >= table.n_users) * table.width
     row = address(table.rows) + number * stride
-    slot = integer(row[stride - 1])
     sums = address(scratch.slots[lane]) + slot * table.width
     learns, l2 = address(table.learns) + side, address(table.l2) + side
     for at in range(0, table.width, WIDTH):
@@ -193,4 +197,4 @@ def update_touched(
             number = sample.user if slot & 1 else table.n_users + sample.item
             for at in range(0, stride, LINE):
                 prefetch(rows + number * stride + at)
-        update_row(table, scratch, lane, rule, slot_rows[slot], np.float32(uses[slot] * scale))
+        update_row(table, scratch, lane, rule, integer(slot_rows[slot]), slot, uses[slot] * scale)

@@ -128,6 +128,7 @@ class NetworkTrainer(Trainer):
         bounds[-1] = seen.size
         starts, ends = np.zeros((2, self.lanes, self.lanes + _GAP), np.int64)[..., : self.lanes]
         epoch_key, draws, samples = new_key(random), np.empty(0, np.int32), np.empty(0, SAMPLE)
+        owners = np.full((self.lanes, len(self.items) + _GAP), -1, np.int32)
         for number, crowds, places in self._crowds(seen, bounds, random):
             if places[-1] > len(samples):
                 draws, samples = np.empty(places[-1], np.int32), np.zeros(places[-1], SAMPLE)
@@ -137,7 +138,8 @@ class NetworkTrainer(Trainer):
                 number, self.passes, self.pairwise, self.recipe.unseen_negatives, *keys, groups
             )
             jobs = [
-                (plan, seen, confidences, crowds[n], places[n], draws, samples, starts[n], ends[n])
+                (plan, seen, confidences, crowds[n], places[n], owners[n], draws, samples)
+                + (starts[n], ends[n])
                 for n in range(self.lanes)
             ]
             in_parallel(lambda job: sample_pass(*job), jobs, self.lanes)

@@ -1,18 +1,15 @@
 """The models that Fusion is made of: how each is set, trained, brought up to date and asked."""
 
-import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Lists, Weights
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.neighbours import walk_size
 from neuralcf.engines.cpu.sequences import shuffled
 from neuralcf.engines.cpu.threads import in_parallel, weighed_spans
 from neuralcf.engines.cpu.votes import Voters
