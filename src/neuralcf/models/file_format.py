@@ -15,8 +15,8 @@ def pack_labels(name: str, labels: Array) -> Weights:
     """Integers as they are; texts as UTF-8 laid end to end, with where each begins."""
     if labels.dtype != object:
         return {name: labels}
-    encoded = [label.encode(errors="surrogatepass") for label in labels]
-    starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    encoded = [label.encode("utf-8", "surrogatepass") for label in labels.tolist()]
+    starts = np.append(0, np.fromiter(map(len, encoded), np.int64, len(encoded)).cumsum())
     return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_starts": starts}
 
 

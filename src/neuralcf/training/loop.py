@@ -110,7 +110,9 @@ class Loop:
         # The first epochs differ too much to be worth averaging.
         if kept := min(self.training.averaging, self.epochs_done / (self.epochs_done + 3)):
             for name, array in weights.items():
-                array += np.float32(kept) * (self.weights[name] - array)
+                array -= self.weights[name]  # In place, since a table may be large.
+                array *= np.float32(1 - kept)
+                array += self.weights[name]
         self.weights, self.epochs_done = weights, self.epochs_done + 1
         return loss
 

@@ -88,7 +88,7 @@ def _strip(rows: int, vectors: int) -> Callable[[_Product, int, int, int], None]
 
 # Twelve sums, their operands and nothing else fit AVX2's sixteen registers.
 _strip_4x3, _strip_6x2, _strip_4x2 = _strip(4, 3), _strip(6, 2), _strip(4, 2)
-_strip_8x1 = _strip(8, 1)
+_strip_8x1, _strip_1x6 = _strip(8, 1), _strip(1, 6)
 
 
 @compiled
@@ -110,7 +110,10 @@ def multiply(
     column = 0
     while column < columns:
         vectors = (columns - column) // WIDTH
-        if vectors == 1:
+        if rows == 1 and vectors >= 6:
+            _strip_1x6(job, 0, rows, column)
+            column += 6 * WIDTH
+        elif vectors == 1:
             _strip_8x1(job, 0, rows, column)
             column += WIDTH
         elif vectors == 2 or vectors == 4:

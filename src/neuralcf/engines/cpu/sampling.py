@@ -61,11 +61,11 @@ def sample_pass(
     plan: Pass,
     seen: Lists,
     weights: Floats,
+    draws: Codes,
+    samples: Array,
     users: Codes,
     place: int,
     owners: Codes,
-    draws: Codes,
-    samples: Array,
     starts: Offsets,
     ends: Offsets,
 ) -> None:

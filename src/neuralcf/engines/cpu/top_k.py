@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
-from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address
+from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
+from neuralcf.engines.cpu.memory import Pointer, address, integer
+from neuralcf.engines.cpu.sampling import random_below
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.cpu.vector import WIDTH, any_reaches, load
 from neuralcf.engines.scorer import Scorer
@@ -91,11 +92,13 @@ def best_of(
 ) -> Top:
     """The top of each row of scores or, given `items`, of each list's scores."""
     count = len(scores) if items is None else items.size
-    nothing, top = Lists(np.zeros(count + 1, np.int64), _NO_CODES), _blank(count, k)
+    nothing, keys = Lists(np.zeros(count + 1, np.int64), _NO_CODES), np.empty((count, k), np.int64)
     stride = scores.shape[1] if items is None else 0
     roles = np.zeros(n_items, np.uint8) if barred is None else barred.astype(np.uint8)
-    marks = excluded or nothing, targets or nothing
-    _select(scores.ravel(), items or nothing, stride, *marks, roles, np.empty(k, np.int64), top)
+    marks, room = (excluded or nothing, targets or nothing), np.empty(2 * k + WIDTH, np.int64)
+    _select(scores.ravel(), items or nothing, stride, *marks, roles, room, keys)
+    keys.sort()
+    _spell_out(keys, top := _blank(count, k))
     return top
 
 
@@ -103,6 +106,11 @@ def best_of(
 def _sortable(bits: Any) -> Any:
     """Turn a float's bits into an integer that sorts as the float does, or turn them back."""
     return bits ^ (bits >> 31 & _LOW_BITS)
+
+
+@inlined
+def _score_in(key: int) -> Any:
+    return np.int32(_sortable(key >> 32)).view(np.float32)
 
 
 @kernel
@@ -113,61 +121,69 @@ def _select(
     excluded: Lists,
     targets: Lists,
     roles: Array,
+    room: Offsets,
     keys: Offsets,
-    top: Top,
 ) -> None:
-    """Keep a heap of each row's greatest keys: the score, then the two rules for ties."""
-    k, heap, listed = len(keys), address(keys), stride == 0
-    for row in range(len(top.items)):
+    """Find each row's greatest keys: the score, then the two rules for ties.
+
+    Whatever reaches the bar is collected. Each time that makes twice too many, the bar is raised.
+    """
+    k, found, listed = keys.shape[1], address(room), stride == 0
+    for row in range(len(keys)):
         _assign(roles, targets, row, _LOSES_TIES)
         _assign(roles, excluded, row, _EXCLUDED)
         first = items.starts[row] if listed else row * stride
         end = items.starts[row + 1] if listed else first + len(roles)
-        bar, free = np.float32(-np.inf), k
+        bar, least, count = np.float32(-np.inf), _EMPTY, integer(0)
         for start in range(first, end, WIDTH):
             if start + WIDTH <= end and not any_reaches(load(address(scores) + start), bar):
                 continue
             for at in range(start, min(start + WIDTH, end)):
-                item = items.codes[at] if listed else at - first
-                if not scores[at] >= bar or roles[item] & (_EXCLUDED | _BARRED):
-                    continue
-                bits = np.float32(scores[at] + np.float32(0)).view(np.int32)  # -0 ties with 0.
-                key = _sortable(bits) << 32 | (roles[item] == 0) << 31 | _LOW_BITS - item
-                if free:  # The heap is built from its leaves up.
-                    free -= 1
-                    _sift_down(heap, k, free, key)
-                elif key > heap[0]:
-                    _sift_down(heap, k, 0, key)
-                if not free:
-                    bar = np.int32(_sortable(heap[0] >> 32)).view(np.float32)
-        _write_in_order(heap, k, free, top.items[row], top.scores[row])
+                item, score = (
+                    address(items.codes)[at] if listed else at - first,
+                    address(scores)[at],
+                )
+                bits = np.float32(score + np.float32(0)).view(np.int32)  # -0 ties with 0.
+                role = address(roles)[item]
+                found[count] = key = _sortable(bits) << 32 | (role == 0) << 31 | _LOW_BITS - item
+                count += (score >= bar) & (key > least) & (role & (_EXCLUDED | _BARRED) == 0)
+            if count >= 2 * k:
+                least, count = _keep_greatest(found, count, k), k
+                bar = _score_in(least)
+        if count > k:
+            _keep_greatest(found, count, k)
+        for place in range(k):
+            keys[row, place] = found[place] if place < count else _EMPTY
         _assign(roles, targets, row, 0)
         _assign(roles, excluded, row, 0)
 
 
-@inlined
-def _write_in_order(heap: Pointer, k: int, free: int, items: Codes, scores: Floats) -> None:
-    for at in range(free - 1, -1, -1):
-        _sift_down(heap, k, at, _EMPTY)
-    for place in range(k - 1, -1, -1):
-        key = heap[0]
-        items[place] = -1 if key == _EMPTY else ~key & _LOW_BITS
-        scores[place] = np.int32(_sortable(key >> 32)).view(np.float32)
-        _sift_down(heap, place, 0, heap[place])
+@compiled
+def _keep_greatest(keys: Pointer, count: int, k: int) -> int:
+    """Move the `k` greatest to the front by quickselect, and return the least of them."""
+    first, last = integer(0), count - 1
+    while first < last:
+        chosen, cut = first + random_below(first, last, last - first + 1), first
+        pivot, keys[chosen] = keys[chosen], keys[last]
+        for at in range(first, last):  # Always swapping is quicker than a branch that is random.
+            key, keys[at] = keys[at], keys[cut]
+            keys[cut] = key
+            cut += key > pivot
+        keys[last], keys[cut] = keys[cut], pivot
+        first, last = cut + 1 if cut < k else first, cut - 1 if cut >= k - 1 else last
+    return keys[k - 1]  # type: ignore[no-any-return]
+
+
+@kernel
+def _spell_out(keys: Offsets, top: Top) -> None:
+    for row in range(len(keys)):
+        for place in range(keys.shape[1]):
+            key = keys[row, keys.shape[1] - 1 - place]
+            top.items[row, place] = -1 if key == _EMPTY else ~key & _LOW_BITS
+            top.scores[row, place] = _score_in(key)
 
 
 @inlined
 def _assign(roles: Array, lists: Lists, row: int, role: int) -> None:
     for at in range(lists.starts[row], lists.starts[row + 1]):
         roles[lists.codes[at]] = roles[lists.codes[at]] & _BARRED | role
-
-
-@inlined
-def _sift_down(heap: Pointer, size: int, at: int, key: int) -> None:
-    child = 2 * at + 1
-    while child < size:
-        child += child + 1 < size and heap[child + 1] < heap[child]
-        if heap[child] >= key:
-            break
-        heap[at], at, child = heap[child], child, 2 * child + 1
-    heap[at] = key

@@ -137,11 +137,8 @@ class NetworkTrainer(Trainer):
             plan = Pass(
                 number, self.passes, self.pairwise, self.recipe.unseen_negatives, *keys, groups
             )
-            jobs = [
-                (plan, seen, confidences, crowds[n], places[n], owners[n], draws, samples)
-                + (starts[n], ends[n])
-                for n in range(self.lanes)
-            ]
+            own = zip(crowds, places[:-1], owners, starts, ends, strict=True)
+            jobs = [(plan, seen, confidences, draws, samples, *lane) for lane in own]
             in_parallel(lambda job: sample_pass(*job), jobs, self.lanes)
             for turn in range(self.lanes):
                 cells = lanes, (lanes + turn) % self.lanes
