@@ -107,21 +107,21 @@ def multiply(
     rows, depth, columns = shape
     job = _Product(out, left, right, start, depth, floor)
     in_sixes = max(0, rows - (0, 7, 8, 3, 4, 0)[rows % 6])  # The rest go in fours.
-    column = 0
+    top = column = integer(0)
     while column < columns:
         vectors = (columns - column) // WIDTH
         if rows == 1 and vectors >= 6:
-            _strip_1x6(job, 0, rows, column)
+            _strip_1x6(job, top, rows, column)
             column += 6 * WIDTH
         elif vectors == 1:
-            _strip_8x1(job, 0, rows, column)
+            _strip_8x1(job, top, rows, column)
             column += WIDTH
         elif vectors == 2 or vectors == 4:
-            _strip_6x2(job, 0, in_sixes, column)
+            _strip_6x2(job, top, in_sixes, column)
             _strip_4x2(job, in_sixes, rows, column)
             column += 2 * WIDTH
         else:
-            _strip_4x3(job, 0, rows, column)
+            _strip_4x3(job, top, rows, column)
             column += 3 * WIDTH
 
 

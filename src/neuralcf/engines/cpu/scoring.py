@@ -23,7 +23,7 @@ from neuralcf.engines.cpu.matrices import (
     product,
     zeros_like,
 )
-from neuralcf.engines.cpu.memory import Pointer, address, aligned, padded
+from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded
 from neuralcf.engines.cpu.tower import floor_of, squash
 from neuralcf.engines.cpu.vector import WIDTH, at_least, load, splat, store
 from neuralcf.engines.network import ACTIVATIONS, Network
@@ -170,16 +170,16 @@ def _add_tower(
 def _score_all(
     users: Floats, panels: Floats, depth: int, head: Head, room: Floats, scores: Floats
 ) -> None:
-    half = depth + -depth % WIDTH
+    half, columns = depth + -depth % WIDTH, integer(PANEL)
     left = by_rows(address(users), users.shape[1])
     for number in range(len(panels)):
         panel = address(panels[number])
         out = by_rows(address(scores) + number * PANEL, scores.shape[1])
-        shape = len(users), depth, PANEL
+        shape = len(users), depth, columns
         multiply(out, left, by_rows(panel, PANEL), shape, zeros_like(out), NO_FLOOR)
         for user in range(len(users) if head.widths[0] else 0):
             row, items = left.data + user * left.down + half, panel + half * PANEL
-            _add_tower(head, row, items, PANEL, address(room), out.data + user * out.down)
+            _add_tower(head, row, items, columns, address(room), out.data + user * out.down)
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets, tally
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address
+from neuralcf.engines.cpu.memory import Pointer, address, integer
 from neuralcf.engines.cpu.vector import WIDTH, load, store
 
 
@@ -86,7 +86,7 @@ def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
 def _fill_sparse(
     left: Sparse, right: Sparse, sums: Floats, starts: Offsets, codes: Codes, values: Floats
 ) -> None:
-    end, row_sums, out = 0, address(sums), address(codes)
+    end, row_sums, out = integer(0), address(sums), address(codes)
     middle_starts, middle_codes = address(right.lists.starts), address(right.lists.codes)
     for row in range(len(starts) - 1):
         middles = left.lists.codes[left.lists.starts[row] : left.lists.starts[row + 1]]

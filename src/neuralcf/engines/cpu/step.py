@@ -74,7 +74,7 @@ def find_gradients(
     scores, members = address(scratch.scores[lane]), address(scratch.members[lane])
     margins, confidences = address(scratch.margins[lane]), address(scratch.confidences[lane])
     arity = 1 + objective.pairwise
-    loss, used = 0.0, 0
+    loss, used = 0.0, integer(0)
     if len(samples) == 0:
         clear(gradients, tower.size)
     for first in range(0, len(samples), scratch.block // arity):

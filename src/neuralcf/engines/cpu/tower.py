@@ -21,7 +21,7 @@ from neuralcf.engines.cpu.matrices import (
     transpose,
     zeros_like,
 )
-from neuralcf.engines.cpu.memory import Pointer, address, prefetch
+from neuralcf.engines.cpu.memory import Pointer, address, integer, prefetch
 from neuralcf.engines.cpu.optimizers import Rule, descend
 from neuralcf.engines.cpu.sampling import random_below
 from neuralcf.engines.cpu.vector import WIDTH, Vector, exp, if_below, load, splat, store
@@ -176,7 +176,7 @@ def transpose_layers(tower: Tower, weights: Pointer, transposed: Pointer) -> Non
 @compiled
 def update(tower: Tower, rule: Rule, weights: Pointer, gradients: Matrix, shares: int) -> None:
     """Descend along the sum of `shares` rows of gradients. The moments follow the weights."""
-    _update_span(rule, weights, tower.size, gradients, shares, 0, tower.top + WIDTH, 0.0)
+    _update_span(rule, weights, tower.size, gradients, shares, integer(0), tower.top + WIDTH, 0.0)
     for layer in tower.layers:
         first, end = layer.weights_at, layer.bias_at
         _update_span(rule, weights, tower.size, gradients, shares, first, end, layer.l2)
