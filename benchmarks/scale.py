@@ -5,6 +5,7 @@ python benchmarks/scale.py [--keep FOLDER] [--only log,neumf,...] [100k] [1M] [1
 
 import argparse
 import json
+import math
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
@@ -19,31 +20,37 @@ from neuralcf.text import table
 MOST_GROWTH = 13
 MOST_GB = {("neumf", "20M"): 2, ("neumf", "100M"): 8, ("fusion", "10M"): 8}
 AT_ANY_SIZE, MOST_ROWS = ("log", "neumf", "fusion"), 10_000_000
-LONGEST_FIT = 300  # A fit is left out if the size before suggests that it would take longer.
+LONGEST_FIT = 120  # A fit is left out if the size before suggests that it would take longer.
 
 
 def measure(size, names, folder, earlier):
-    """{(model, feature, interface): seconds}, and the peak memory of each model's `train`."""
-    path, found = log_in(folder, size), {}
-    for name in names if rows_of(size) <= MOST_ROWS else sorted({*names} & {*AT_ANY_SIZE}):
-        fit = earlier.get(
-            (name, "fit", "Python"), 0 if not earlier or name in AT_ANY_SIZE else None
-        )
-        if fit is not None and 10 * fit <= LONGEST_FIT:
-            with ProcessPoolExecutor(1) as fresh:
-                found |= fresh.submit(jobs.measure, name, path).result()
-    if rows_of(size) <= MOST_ROWS:
-        theirs = peer(
-            "scale",
-            path=path,
-            later=later_file(path),
-            sample=jobs.some_users(path),
-            factors=jobs.FITS["ials"].factors,
-            sweeps=jobs.FITS["ials"].epochs,
-        )
-        for name in theirs.keys() & names:
-            found |= {(name, feature, who): took for feature, (who, took) in theirs[name].items()}
-    return found
+    """{(model, feature, interface or peer): seconds}, and the peak memory of `train` in GB."""
+    path, found, is_huge = log_in(folder, size), {}, rows_of(size) > MOST_ROWS
+    for name in names:
+        before = earlier.get((name, "fit", "Python"), math.inf if earlier else 0)
+        if name in AT_ANY_SIZE or not (is_huge or 10 * before > LONGEST_FIT):
+            found |= kept(folder / f"{size}-{name}.json", jobs.measure, name, path)
+    theirs = {} if is_huge else kept(folder / f"{size}-peers.json", peers, path)
+    return found | {key: seconds for key, seconds in theirs.items() if key[0] in names}
+
+
+def kept(path, job, *arguments):
+    """A job's figures from an earlier run, or else from a fresh process."""
+    if not path.exists():
+        with ProcessPoolExecutor(1) as fresh:
+            figures = fresh.submit(job, *arguments).result()
+        path.write_text(json.dumps([[*key, value] for key, value in figures.items()]))
+    return {tuple(row[:3]): row[3] for row in json.loads(path.read_text())}
+
+
+def peers(path):
+    als = {"factors": jobs.FITS["ials"].factors, "sweeps": jobs.FITS["ials"].epochs}
+    theirs = peer("scale", path=path, later=later_file(path), sample=jobs.some_users(path), **als)
+    return {
+        (name, feature, who): seconds
+        for name, features in theirs.items()
+        for feature, (who, seconds) in features.items()
+    }
 
 
 def judge(results, import_torch, report):
@@ -70,13 +77,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", default=["100k", "1M", "10M"])
     parser.add_argument("--only", default=",".join(["log", *jobs.FITS]))
-    parser.add_argument("--keep", type=Path, help="a folder in which logs are reused")
+    parser.add_argument("--keep", type=Path, help="a folder in which logs and figures are reused")
     arguments, report, results, found = parser.parse_args(), Report(), {}, {}
     with tempfile.TemporaryDirectory() as name:
         folder = arguments.keep or Path(name)
         for size in arguments.sizes:
             results[size] = found = measure(size, arguments.only.split(","), folder, found)
-            (folder / f"{size}.json").write_text(json.dumps([[*k, v] for k, v in found.items()]))
     keys = dict.fromkeys(key for found in results.values() for key in found)
     order = list(dict.fromkeys(key[:2] for key in keys))
     rows = [

@@ -61,8 +61,7 @@ def measure(name, path):
     if name == "log":
         read_and_split(path, note)
     elif name != "fusion" or path.stat().st_size < LARGEST_TWICE:
-        few = pd.read_csv(path, nrows=3000)
-        FITS[name].but().fit(few, progress=False)  # Imports and compiled code are loaded.
+        warm_up(FITS[name].but(), pd.read_csv(later_file(path), nrows=3000))
         if path.stat().st_size < LARGEST_SPLIT:
             events = ncf.read(path)
             note("fit", "Python", timed(lambda: FITS[name].but().fit(events, progress=False)))
@@ -77,6 +76,13 @@ def measure(name, path):
         ask_by_command(saved, users, history, later_file(path), note)
         ask_over_http(saved, users, history, note)
     return found
+
+
+def warm_up(model, rows):
+    """So that no timing includes an import or a compilation."""
+    model.fit(rows[:-50], progress=False).partial_fit(rows[-50:], progress=False)
+    model.recommend(), model.recommend_for(model.item_ids_[:3], explain=1)
+    ncf.evaluate(model, rows, exclude_seen=False), model.similar_items()
 
 
 def read_and_split(path, note):

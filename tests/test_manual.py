@@ -12,7 +12,11 @@ from neuralcf.data.shop import generate_shop
 ROOT = Path(__file__).parents[1]
 RUN = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("tutorial", "recommending", "updating", "features")),
+    *(
+        f"docs/{name}.md"
+        for name in ("tutorial", "recommending", "updating", "features", "training")
+    ),
+    *(f"docs/{name}.md" for name in ("evaluation", "models", "comparing", "scale")),
 ]
 
 
@@ -30,12 +34,16 @@ def names(command):
     products.to_csv("stock.csv", index=False)
     train, test = ncf.leave_one_out("orders.csv")
     ncf.EASE().fit("orders.csv").save("shop.ncf")
-    return {"ncf": ncf, "train": train, "test": test, "in_stock": products["product"]}
+    given = {"train": train, "test": test, "in_stock": products["product"]}
+    return {"ncf": ncf, "model": ncf.EASE().fit(train), **given}
 
 
+@pytest.mark.filterwarnings("ignore:a shortlist of")  # The shop is too small for an index.
 @pytest.mark.parametrize("page", RUN)
 def test_examples_run(page, names, command):
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    text = (ROOT / page).read_text().replace('budget="10m"', "trials=2")
+    text = re.sub(r"^(neuralcf tune.*?)( +#.*)?$", r"\1 --trials 2", text, flags=re.MULTILINE)
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL)
     assert blocks
     for language, code in blocks:
         if language == "python":

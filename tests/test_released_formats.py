@@ -76,6 +76,7 @@ def write_samples():
     small["fusion"]["parts"] = {"itemknn": small["itemknn"], "features": small["mf"]}
     for name in "neumf", "afm", "fusion":
         models[f"featured-{name}"] = MODELS[name](**small[name]).fit(busy, item_features=items)
+    models["indexed"] = MODELS["mf"](**small["mf"]).fit(events).build_index(0.1)
     (folder := FOLDER / str(FORMAT_VERSION)).mkdir()
     for name, model in models.items():
         model.save(folder / f"{name}.ncf")

@@ -9,9 +9,10 @@ import neuralcf as ncf
 from neuralcf.arrays import Lists
 from neuralcf.data import sorting
 from neuralcf.data.shop import generate_shop
-from neuralcf.engines.cpu import trainer, votes
+from neuralcf.engines.cpu import scoring, top_k, trainer, votes
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.models import network
+from neuralcf.models.fusion import sizing
 
 SEEDS = st.integers(0, 1000)
 
@@ -71,7 +72,7 @@ def test_an_epoch_in_crowds_shows_each_positive_once_and_no_seen_negative(monkey
 def test_a_mapped_model_with_rows_made_on_demand_answers_alike(model, shop, tmp_path, monkeypatch):
     model.fit(shop).save(path := tmp_path / "m.ncf")
     history = model.seen("ann")
-    expected = model.recommend(explain=0), model.recommend_for(history)
+    expected = model.recommend(), model.recommend_for(history)
     monkeypatch.setattr(votes, "_MOST_ROWS_AHEAD", 0)
     monkeypatch.setattr(network, "_MOST_USERS_AHEAD", 0)
     mapped = ncf.load(path, memory_map=True)
@@ -91,3 +92,21 @@ def test_a_mapped_file_is_checked_never_written_and_may_be_replaced(shop, tmp_pa
     (damaged := tmp_path / "d.ncf").write_bytes(before[:-9] + bytes([before[-9] ^ 1]) + before[-8:])
     with pytest.raises(ncf.ModelFileError, match="checksum"):
         ncf.load(damaged, memory_map=True)
+
+
+def test_one_user_scored_on_several_threads_gets_the_same_list(shop, monkeypatch):
+    model = ncf.NeuMF(epochs=1).fit(shop)
+    expected = model.recommend("ann", 1000, threads=1)
+    monkeypatch.setattr(top_k, "_MANY_ITEMS", 0)
+    monkeypatch.setattr(scoring, "_VALUES_A_THREAD", 1)
+    assert model.recommend("ann", 1000, threads=3).equals(expected)
+
+
+def test_fusion_does_less_on_a_large_log_unless_told_otherwise(shop, monkeypatch):
+    monkeypatch.setattr(sizing, "_FULL_EFFORT_PAIRS", len(shop) // 100)
+    model = ncf.Fusion().fit(shop)
+    assert "mf" not in model.contributions_["part"].tolist()
+    assert max(record["epoch"] for record in model.history_) <= 4
+    told = ncf.Fusion(parts={"history": {"epochs": 5}}).fit(shop).chosen_["parts"]["history"]
+    assert told["epochs"] == 5
+    assert told["examples"] < 10

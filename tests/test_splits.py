@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import assume, given
@@ -63,3 +64,11 @@ def test_split_by_time_needs_rows_on_both_sides():
         ncf.split_by_time(ORDERS, "2030-01-01")
     with pytest.raises(ncf.DataError, match="no times"):
         ncf.split_by_time(ORDERS[COLUMNS[:2]], "2024-02-01")
+
+
+def test_a_seed_breaks_ties_as_a_shuffle_of_all_rows_does():
+    """As every release has, so that a published split can be made again."""
+    events = ncf.read(pd.DataFrame({"user": np.arange(300) // 10, "item": np.arange(300)}))
+    last = {row // 10: row for row in np.random.default_rng(5).permutation(300)}
+    test = ncf.leave_one_out(events, random_state=5)[1]
+    assert test.item_ids.values.tolist() == sorted(last.values())

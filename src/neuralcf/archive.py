@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -18,7 +19,7 @@ from neuralcf.arrays import Weights
 from neuralcf.errors import ModelFileError
 from neuralcf.files import FilePath, replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LARGE_FILE = 256 << 20
 _KEY = "neuralcf"
 
@@ -26,7 +27,7 @@ _KEY = "neuralcf"
 def write(path: FilePath, document: dict[str, Any], arrays: Weights) -> None:
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     document = {"format": FORMAT_VERSION, **document}
-    sealed = document | {"sha256": _checksum(document, arrays)}
+    sealed = document | {"checksum": _checksum(document, arrays)}
     with replacing(path) as draft:
         try:
             save_file(arrays, draft, metadata={_KEY: json.dumps(sealed)})
@@ -68,7 +69,7 @@ def _contents(path: FilePath, memory_map: bool | None) -> tuple[dict[str, Any], 
                     f"to {FORMAT_VERSION}: upgrade neuralcf"
                 )
             arrays = arrays or {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return document, arrays, document.pop("sha256")
+        return document, arrays, document.pop("checksum" if document["format"] >= 3 else "sha256")
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error}") from error
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
@@ -89,10 +90,11 @@ def _mapped(source: Path) -> tuple[dict[str, str], Weights]:
 
 
 def _checksum(document: dict[str, Any], arrays: Weights) -> str:
-    digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode())
+    digest = xxhash.xxh3_128() if document["format"] >= 3 else hashlib.sha256()
+    digest.update(json.dumps(document, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array.data)
+        digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 

@@ -8,7 +8,7 @@ import typer
 from neuralcf.cli.console import show, show_json
 from neuralcf.cli.options import AsJson, Files, Seed, input_paths
 from neuralcf.cli.reading import note_reading, with_reading_options
-from neuralcf.cli.tables import check_table_output, piece_of, write_table
+from neuralcf.cli.tables import check_table_output, coded, write_table
 from neuralcf.errors import OutputError, SettingError
 from neuralcf.text import counted
 
@@ -50,10 +50,10 @@ def split(
         sides = ncf.split_by_time(events, at, keep_repeats=keep_repeats)
     written = {}
     for name, path, side in zip(("train", "test"), (train, test), sides, strict=True):
-        frame = side.to_pandas()
+        columns = side.columns(coded)
         if side.item_names is not None:
-            frame["item_name"] = side.item_names[side.items]
-        rows = write_table(path, [piece_of(frame)])
+            columns["item_name"] = coded(side.item_names, side.items)
+        rows = write_table(path, [columns])
         written[name] = {"path": str(path), "rows": rows, "users": side.n_users}
         if not as_json:
             show(f"Wrote {counted(rows, 'row')} of {counted(side.n_users, 'user')} to {path}")

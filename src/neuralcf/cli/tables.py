@@ -31,6 +31,13 @@ def piece_of(frame: "pd.DataFrame") -> Piece:
     return {str(name): column.to_numpy() for name, column in frame.items()}
 
 
+def coded(values: Any, codes: Any) -> Any:
+    """The column `values[codes]`, in which each text is held, guarded and handed over only once."""
+    import pandas as pd
+
+    return pd.Categorical(values).take(codes) if values.dtype == object else values[codes]
+
+
 def print_table(pieces: Iterable[Piece], as_json: bool) -> None:
     separator = "["
     for piece in pieces:
@@ -62,26 +69,44 @@ def write_table(path: Path, pieces: Iterable[Piece]) -> int:
     import duckdb
     import pandas as pd
 
-    options, rows = _format_of(path), 0
+    options, rows, kept = _format_of(path), 0, 0
     with replacing(path) as draft, tempfile.TemporaryDirectory() as folder:
         try:
             # A database on disk, so that the rows need not fit in memory together.
             with duckdb.connect(Path(folder, "rows.duckdb")) as database:
                 database.execute("SET enable_progress_bar = false")
-                for piece in map(pd.DataFrame, pieces):
-                    database.register("piece", _as_text(piece) if "csv" in options else piece)
-                    verb = "INSERT INTO rows" if rows else "CREATE OR REPLACE TABLE rows AS"
-                    database.execute(f"{verb} FROM piece")
+                frames = map(pd.DataFrame, pieces)
+                for number, piece in enumerate(
+                    map(_as_text, frames) if "csv" in options else frames
+                ):
+                    if number:  # A single piece is written from where it is.
+                        _keep_piece(database, is_first=not kept)
+                        kept = rows
+                    database.register("piece", piece)
                     rows += len(piece)
-                database.execute(f"COPY rows TO ? ({options}, USE_TMP_FILE false)", [str(draft)])
+                if kept:
+                    _keep_piece(database, is_first=False)
+                source = "rows" if kept else "piece"
+                database.execute(
+                    f"COPY {source} TO ? ({options}, USE_TMP_FILE false)", [str(draft)]
+                )
         except duckdb.IOException as error:
             raise OSError(error) from error
     return rows
 
 
+def _keep_piece(database: Any, is_first: bool) -> None:
+    verb = "CREATE OR REPLACE TABLE rows AS" if is_first else "INSERT INTO rows"
+    database.execute(f"{verb} FROM piece")
+
+
 def _as_text(piece: "pd.DataFrame") -> "pd.DataFrame":
     """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+
+    def guarded(texts: Any) -> Any:
+        if texts.dtype == "category":
+            return texts.cat.rename_categories(guarded(texts.cat.categories))
+        return texts.astype(str).str.replace(FORMULA, r"'\1", regex=True)
+
     texts = [name for name in piece.columns if piece[name].dtype.kind == "O"]
-    return piece.assign(
-        **{name: piece[name].astype(str).str.replace(FORMULA, r"'\1", regex=True) for name in texts}
-    )
+    return piece.assign(**{name: guarded(piece[name]) for name in texts})

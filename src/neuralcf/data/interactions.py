@@ -1,6 +1,7 @@
 """The table of who touched what, and when."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -175,9 +176,13 @@ class Interactions:
         """The rows in the caller's ids: user_id, item_id, and any timestamp, weight and context."""
         import pandas as pd
 
+        return pd.DataFrame(self.columns(np.take))
+
+    def columns(self, spread: Callable[[Array, Codes], Any]) -> dict[str, Any]:
+        """`spread` makes a column from distinct values and each row's code."""
         columns = {
-            "user_id": self.user_ids.values[self.users],
-            "item_id": self.item_ids.values[self.items],
+            "user_id": spread(self.user_ids.values, self.users),
+            "item_id": spread(self.item_ids.values, self.items),
             "timestamp": self.times,
             "weight": self.weights,
         }
@@ -188,7 +193,7 @@ class Interactions:
                 else values
             )
             columns[name] = texts[self.occasions]
-        return pd.DataFrame({name: data for name, data in columns.items() if data is not None})
+        return {name: data for name, data in columns.items() if data is not None}
 
     def _by_row(self) -> dict[str, Any]:
         """The optional columns, in rising order of how much they count in sorting."""

@@ -66,9 +66,11 @@ def newest_rows(
         latest = np.maximum.reduceat(times, np.cumsum(lengths) - lengths)
         marks = marks & (times == np.repeat(latest, lengths))
         del times
-    # Of tied rows, the last in a shuffle of all rows wins. A seed's split must never change.
-    rows = random.permutation(len(events))
-    rows = rows[marks[rows]]
+    rows = np.flatnonzero(marks)
+    if not np.diff(events.users[rows]).all():
+        # Of tied rows, the last in a shuffle of all rows wins. A seed's split must never change.
+        random.shuffle(rows := np.arange(len(events), dtype=np.min_scalar_type(len(events))))
+        rows = rows[marks[rows]]
     np.put(newest, events.users[rows], rows)
     return newest
 

@@ -15,6 +15,8 @@ class Scorer(ABC):
 
     n_items: int
     shortlists = False
+    threads = 1
+    """How many threads one call may use, for a caller that makes only one."""
     is_linear = True
     """No hidden layer runs for each pair, so scoring the whole catalogue is cheap."""
 

@@ -1,5 +1,6 @@
 """Ranked lists, in codes. Python, the command and the server all get theirs here."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,9 +102,14 @@ def best_items(audience: Audience, known: Known, ask: Ask) -> Top:
 
 def nearest_items(similarity: Scorer, items: Codes, ask: Ask) -> Top:
     """Items with nothing in common are not similar, so a list may be short."""
-    itself = Lists.of_rows(np.arange(similarity.n_items)[:, None])
+    itself = _each_itself(similarity.n_items)
     top = top_k(similarity, items, ask.k, ask.threads, excluded=itself, barred=ask.barred)
     return Top(np.where(top.scores > 0, top.items, -1), top.scores)
+
+
+@lru_cache(4)
+def _each_itself(n_items: int) -> Lists:
+    return Lists.of_rows(np.arange(n_items)[:, None])
 
 
 def predictions(scorer: Scorer, known: Known, users: Any, items: Any, threads: int) -> Floats:

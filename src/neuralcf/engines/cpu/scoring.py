@@ -24,12 +24,14 @@ from neuralcf.engines.cpu.matrices import (
     zeros_like,
 )
 from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded
+from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.cpu.tower import floor_of, squash
 from neuralcf.engines.cpu.vector import WIDTH, at_least, load, splat, store
 from neuralcf.engines.network import ACTIVATIONS, Network
 from neuralcf.engines.scorer import VectorScorer
 
 PANEL = 6 * WIDTH
+_VALUES_A_THREAD = 2_000_000
 
 
 class Head(NamedTuple):
@@ -103,9 +105,15 @@ class EmbeddingScorer(VectorScorer):
         return rows
 
     def all(self, users: Codes) -> Floats:
-        panels, room = self.panels(), room_for(self.head)
+        panels, rows = self.panels(), self.user_rows(users)
         scores = np.empty((len(users), len(panels) * PANEL), np.float32)
-        _score_all(self.user_rows(users), panels, self.depth, self.head, room, scores)
+
+        def score(span: slice) -> None:
+            room = room_for(self.head)
+            _score_all(rows, panels, span.start, span.stop, self.depth, self.head, room, scores)
+
+        threads = max(1, min(self.threads, panels.size // _VALUES_A_THREAD))
+        in_parallel(score, spans(len(panels), -(-len(panels) // threads)), threads)
         return scores
 
     def listed(self, users: Codes, items: Lists) -> Floats:
@@ -168,11 +176,18 @@ def _add_tower(
 
 @kernel
 def _score_all(
-    users: Floats, panels: Floats, depth: int, head: Head, room: Floats, scores: Floats
+    users: Floats,
+    panels: Floats,
+    first: int,
+    end: int,
+    depth: int,
+    head: Head,
+    room: Floats,
+    scores: Floats,
 ) -> None:
     half, columns = depth + -depth % WIDTH, integer(PANEL)
     left = by_rows(address(users), users.shape[1])
-    for number in range(len(panels)):
+    for number in range(first, end):
         panel = address(panels[number])
         out = by_rows(address(scores) + number * PANEL, scores.shape[1])
         shape = len(users), depth, columns

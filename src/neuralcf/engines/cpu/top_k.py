@@ -13,7 +13,7 @@ from neuralcf.engines.cpu.vector import WIDTH, any_reaches, load
 from neuralcf.engines.scorer import Scorer
 
 _SCORES_A_JOB = 1 << 19
-_USERS_A_JOB = 24
+_USERS_A_JOB, _MANY_ITEMS = 24, 50_000
 _LOW_BITS = 2**31 - 1
 _EMPTY = -(2**63)
 _BARRED, _LOSES_TIES, _EXCLUDED = 1, 2, 4  # An item's roles, as bits.
@@ -45,6 +45,8 @@ def top_k(
     `users`; `barred` marks items for all. Targets lose all ties. Other ties go to the lower code.
     """
     k = max(1, min(k, scorer.n_items))
+    if threads > 1 and len(users) <= _USERS_A_JOB and scorer.n_items >= _MANY_ITEMS:
+        scorer = scorer.but(threads=threads)
     allowed = None if barred is None else np.flatnonzero(~barred).astype(np.int32)
     allows_few = allowed is not None and len(allowed) <= _FEW_ALLOWED * scorer.n_items
 
