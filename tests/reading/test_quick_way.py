@@ -79,3 +79,8 @@ def test_an_impossible_time_is_refused_in_any_block(write, monkeypatch, time):
 def test_json_lines_under_a_comment_are_named(write):
     with pytest.raises(DataError, match="looks like JSON lines, but starts with '# export"):
         read(write('# export\n{"user":"a","item":"b"}\n{"user":"c","item":"d"}\n'))
+
+
+def test_a_point_among_decimal_commas_may_mark_thousands(write):
+    with pytest.raises(DataError, match=r"the point of '1\.200'"):
+        read(write("user;item;qty\na;x;2,5\nb;y;1.200\n"), weight="qty")

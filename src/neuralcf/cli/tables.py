@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -69,35 +70,25 @@ def write_table(path: Path, pieces: Iterable[Piece]) -> int:
     import duckdb
     import pandas as pd
 
-    options, rows, kept = _format_of(path), 0, 0
+    options, rows, frames = _format_of(path), 0, map(pd.DataFrame, pieces)
+    first = list(islice(frames, 2))
+    source = "piece" if len(first) == 1 else "rows"  # A lone piece is written from where it is.
     with replacing(path) as draft, tempfile.TemporaryDirectory() as folder:
         try:
             # A database on disk, so that the rows need not fit in memory together.
             with duckdb.connect(Path(folder, "rows.duckdb")) as database:
                 database.execute("SET enable_progress_bar = false")
-                frames = map(pd.DataFrame, pieces)
-                for number, piece in enumerate(
-                    map(_as_text, frames) if "csv" in options else frames
-                ):
-                    if number:  # A single piece is written from where it is.
-                        _keep_piece(database, is_first=not kept)
-                        kept = rows
-                    database.register("piece", piece)
+                for piece in chain(first, frames):
+                    database.register("piece", _as_text(piece) if "csv" in options else piece)
+                    if source == "rows":
+                        verb = "INSERT INTO rows" if rows else "CREATE OR REPLACE TABLE rows AS"
+                        database.execute(f"{verb} FROM piece")
                     rows += len(piece)
-                if kept:
-                    _keep_piece(database, is_first=False)
-                source = "rows" if kept else "piece"
-                database.execute(
-                    f"COPY {source} TO ? ({options}, USE_TMP_FILE false)", [str(draft)]
-                )
+                query = f"COPY {source} TO ? ({options}, USE_TMP_FILE false)"
+                database.execute(query, [str(draft)])
         except duckdb.IOException as error:
             raise OSError(error) from error
     return rows
-
-
-def _keep_piece(database: Any, is_first: bool) -> None:
-    verb = "CREATE OR REPLACE TABLE rows AS" if is_first else "INSERT INTO rows"
-    database.execute(f"{verb} FROM piece")
 
 
 def _as_text(piece: "pd.DataFrame") -> "pd.DataFrame":

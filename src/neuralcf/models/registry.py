@@ -64,10 +64,8 @@ def _model_of(document: dict[str, Any], arrays: Weights, path: FilePath, interac
         known = Known.unpacked(arrays, document)
         weights = archive.under("weights", arrays)
         model.settled(document["chosen"]).check_weights(weights, known)
-        learned, facts = (
-            Learned(weights, document["history"], document["chosen"]),
-            document.get("index"),
-        )
+        learned = Learned(weights, document["history"], document["chosen"])
+        facts = document.get("index")
         index = Index.unpacked(arrays, facts, known.n_items) if facts else None
         return model.adopt(known, learned, index=index)
     except (LookupError, TypeError, ValueError) as error:

@@ -97,8 +97,7 @@ class Validation:
 
 def some_users(events: Interactions, held: Array, random: np.random.Generator) -> Array:
     """The marks of only as many users as validation needs."""
+    users = np.flatnonzero(tally(events.users[held], events.n_users))
     chosen = np.zeros(events.n_users, bool)
-    chosen[
-        random.permutation(np.flatnonzero(tally(events.users[held], events.n_users)))[:_MOST_USERS]
-    ] = True
+    chosen[random.permutation(users)[:_MOST_USERS]] = True
     return np.asarray(held & chosen[events.users])

@@ -13,7 +13,7 @@ from neuralcf.errors import DataError
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _ZERO_DECIMALS = re.compile(r"[.,]0{1,2}$")  # Three zeros could be thousands.
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def as_ids(column: Column, name: str) -> tuple[IdMap, Codes]:
@@ -49,12 +49,14 @@ def as_numbers(column: Column, name: str) -> Array:
     texts = [{"True": "1", "False": "0"}.get(text.title(), text) for text in column.values]
     if wrong := next((text for text in texts if text and not NUMBER.fullmatch(text)), None):
         raise DataError(f"{wrong!r} in the column {name!r} is not a number")
-    commas = [text for text in texts if "," in text]
-    if commas and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, commas)):
-        raise DataError(
-            f"the comma of {commas[0]!r} in the column {name!r} could mark thousands or decimals: "
-            "save the numbers without separators of thousands"
-        )
+    commas, points = ([text for text in texts if mark in text] for mark in ",.")
+    # A point alone is a decimal point. Beside decimal commas, it may well mark thousands.
+    for word, marked in ("comma", commas), ("point", points if commas else []):
+        if marked and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, marked)):
+            raise DataError(
+                f"the {word} of {marked[0]!r} in the column {name!r} could mark thousands or "
+                "decimals: save the numbers without separators of thousands"
+            )
     numbers = as_integers(texts)
     if numbers is None:
         numbers = np.array([float(text.replace(",", ".") or "nan") for text in texts])

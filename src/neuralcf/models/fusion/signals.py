@@ -81,9 +81,8 @@ def _standardised(signals: list[Array], have_rows: Array, has_cold_ids: bool) ->
 
 
 def repeats_of(events: Interactions) -> Weights:
-    return {
-        "repeats": np.diff(np.flatnonzero(np.append(events.starts_pair, True))).astype(np.float32)
-    }
+    counts = np.diff(np.flatnonzero(events.starts_pair), append=len(events))
+    return {"repeats": counts.astype(np.float32)}
 
 
 def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:
