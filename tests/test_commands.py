@@ -185,3 +185,27 @@ def test_similar_items_and_embeddings_as_files(command, shop):
     pd.testing.assert_frame_equal(
         pd.read_parquet("users.parquet").set_index("user_id"), model.embeddings("users")
     )
+
+
+def test_typed_ids_may_be_listed_with_commas_and_unknown_ones_are_named(command):
+    rows = planted().replace({"item_id": {"club1-1": "club0-1,club0-2"}})
+    ncf.EASE().fit(rows).save("m.ncf")
+    first, second, *_ = ncf.load("m.ncf").recommend("user-0")["item_id"]
+    done = command(f"recommend m.ncf --user user-0,user-6 --deny {first},{second},nope --json")
+    lists = pd.DataFrame(json.loads(done.out))
+    assert set(lists["user_id"]) == {"user-0", "user-6"}
+    assert not lists["item_id"].isin([first, second]).any()
+    assert "--deny names 'nope'" in done.err
+    found = json.loads(command("similar m.ncf --item club0-1,club0-2 --json").out)
+    assert {row["similar_to"] for row in found} == {"club0-1,club0-2"}
+    assert "is a trained model" in command("inspect m.ncf", 2).err
+
+
+def test_evaluation_leaves_out_the_rows_that_training_did(command):
+    planted().assign(quantity=1).to_csv("log.csv", index=False)
+    Path("test.csv").write_text("user_id,item_id,quantity\nuser-0,club1-1,1\nuser-1,club2-1,-1\n")
+    command("train log.csv -o m.ncf --model popularity --where quantity>0")
+    assert json.loads(command("evaluate m.ncf test.csv --json").out)["pairs"] == 1
+    assert ncf.evaluate(ncf.load("m.ncf"), "test.csv").counts["pairs"] == 1
+    rated = ncf.Popularity().fit(ncf.read(planted().assign(rating=5), min_rating=4))
+    assert ncf.evaluate(rated, "test.csv").counts["pairs"] == 2

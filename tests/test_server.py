@@ -211,3 +211,12 @@ def test_one_command_installs_all_that_is_missing(path, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     advice = "pip install fastapi prometheus-client 'uvicorn[standard]'"
     assert advice in command(f"serve {path}", 2).err
+
+
+def test_a_query_takes_commas_and_flags_and_a_form_is_told_to_be_json(client, model):
+    a, b = model.recommend("user-1", k=2)["item_id"]
+    assert not {a, b} & set(ids(client.get(f"/recommend?user=user-1&deny={a},{b}").json()))
+    answer = client.get(f"/recommend?history={a},{b}&explain=true").json()
+    assert (answer["popular"], answer["unknown_items"]) == (False, [])
+    assert "because" in answer["items"][0]
+    assert "Content-Type" in client.post("/recommend", data={"user": "user-1"}).json()["detail"]

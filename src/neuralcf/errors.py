@@ -10,7 +10,7 @@ class DataError(NeuralCFError, ValueError):
 
 
 class MissingColumnError(DataError):
-    """An option names a column that the input lacks."""
+    """The input lacks a column that is needed."""
 
 
 class SettingError(NeuralCFError, ValueError):

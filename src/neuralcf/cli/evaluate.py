@@ -41,10 +41,12 @@ def evaluate(
 ) -> None:
     """Measure a model on test rows that it was not trained on."""
     import neuralcf as ncf
+    from neuralcf.data.reading.again import read_filtered_like
 
     if per_user:
         check_table_output(per_user, [model_file, negatives or "", *input_paths(files, reading)])
-    model, test = ncf.load(model_file), ncf.read(files, **reading)
+    model = ncf.load(model_file)
+    test = read_filtered_like(model.known_.reading, files, **reading)
     note_reading(test)
     result = ncf.evaluate(
         model,

@@ -28,9 +28,11 @@ def _option(flag: str, metavar: str, help: str) -> Any:
 
 def _filters(
     allow: Annotated[
-        list[str] | None, _option("--allow", "ID", "List only such items. Repeatable.")
+        list[str] | None, _option("--allow", "IDS", "List only these: a,b. Repeatable.")
     ] = None,
-    deny: Annotated[list[str] | None, _option("--deny", "ID", "Never list it. Repeatable.")] = None,
+    deny: Annotated[
+        list[str] | None, _option("--deny", "IDS", "Never list these. Repeatable.")
+    ] = None,
     allow_file: Annotated[
         Path | None, _option("--allow-file", "FILE", "Items to allow: one a line, or a table.")
     ] = None,
@@ -48,15 +50,20 @@ def filter_files(filters: dict[str, Any]) -> list[Path]:
 
 def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
     """The keywords for `recommend`. A file in which no item is known is probably misread."""
+    from neuralcf.models.answers import named
+
     lists = {}
     for name, (ids, path) in filters.items():
+        ids = known.item_ids.split_lists(ids or [])
+        if unknown := [one for one in ids if known.item_ids.encode(one)[0] < 0]:
+            note(f"Note: --{name} names {named(unknown)}, which the model does not know")
         if path:
             from neuralcf.data.reading.id_lists import read_item_ids
 
             listed = read_item_ids(path)
             if listed and (known.item_ids.encode(listed) < 0).all():
                 note(f"Note: the model knows none of the items in {path}, such as {listed[0]!r}")
-            ids = [*(ids or ()), *listed]
+            ids = [*ids, *listed]
         lists[name] = ids if ids or path else None
     return lists
 

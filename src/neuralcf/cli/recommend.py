@@ -19,7 +19,9 @@ _ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this man
 @with_filters
 def recommend(
     model_file: ModelFile,
-    user: Annotated[list[str] | None, typer.Option(help="A user's id. Repeatable.")] = None,
+    user: Annotated[
+        list[str] | None, typer.Option(help="A user's id, or several: a,b. Repeatable.")
+    ] = None,
     history: Annotated[
         list[str] | None,
         typer.Option(metavar="IDS", help="Someone new's items, oldest first: a,b,c. Repeatable."),
@@ -71,16 +73,10 @@ def recommend(
             lists["because"][:] = [_spelled(model.known_, items) for items in lists["because"]]
         return lists
 
-    ids = [_items_of(history, model.known_)] if history else user or model.user_ids_
+    ids: Any = model.known_.user_ids.split_lists(user) if user else model.user_ids_
+    ids = [model.known_.item_ids.split_lists(history)] if history else ids
     weight = 1 if user else k + _ROWS_LIKE_A_REASON * explain
     deliver(lists_for, ids, "user", weight, output, quiet, as_json)
-
-
-def _items_of(texts: list[str], known: "Known") -> list[str]:
-    """A comma divides ids, unless it is part of one."""
-    wholes = zip(texts, known.item_ids.encode(texts) >= 0, strict=True)
-    parts = ([text] if is_known else text.split(",") for text, is_known in wholes)
-    return [item for items in parts for item in items if item.strip()]
 
 
 def _spelled(known: "Known", items: list[Any]) -> str:

@@ -15,7 +15,9 @@ from neuralcf.errors import SettingError
 @with_filters
 def similar(
     model_file: ModelFile,
-    item: Annotated[list[str] | None, typer.Option(help="An item's id. Repeatable.")] = None,
+    item: Annotated[
+        list[str] | None, typer.Option(help="An item's id, or several: a,b. Repeatable.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every item of the model.")] = False,
     k: Length = 10,
     output: TableFile = None,
@@ -35,7 +37,8 @@ def similar(
     model = load(model_file)
     ask = model.ask(k, True, threads=threads, **filter_ids(filters, model.known_))
     lists_for = partial(model.lists_for_items, ask=ask)
-    deliver(lists_for, item or model.item_ids_, "item", k, output, quiet, as_json)
+    items = model.known_.item_ids.split_lists(item) if item else model.item_ids_
+    deliver(lists_for, items, "item", k, output, quiet, as_json)
 
 
 def embeddings(

@@ -26,7 +26,7 @@ def update(
     reading: dict[str, Any],
 ) -> None:
     """Teach a model new rows, users and items. They are read as its first log was."""
-    from neuralcf.models.change import read_like
+    from neuralcf.data.reading.again import read_like
     from neuralcf.models.registry import load
 
     started, target = time.perf_counter(), output or model_file

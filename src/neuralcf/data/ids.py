@@ -92,6 +92,16 @@ class IdMap:
             return np.where(self.values[nearest] == ids, nearest, -1).astype(np.int32)
         return np.fromiter(map(self._code_of, map(spell, ids)), np.int32, len(ids))
 
+    def split_lists(self, texts: list[str]) -> list[str]:
+        """For ids that people type: a comma divides them, unless it is part of one."""
+
+        def parts_of(text: str) -> list[str]:
+            parts = [part for part in text.split(",") if part.strip()]
+            known = self.encode([text, *parts]) >= 0
+            return parts if known.any() and not known[0] else [text]
+
+        return [one for text in texts for one in (parts_of(text) if "," in text else [text])]
+
     def _code_of(self, text: str) -> int:
         """A file's `2.0` is read as 2 only if its whole column is numbers, so it may be either."""
         if (code := self._code_by_text.get(text)) is not None:

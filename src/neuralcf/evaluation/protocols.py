@@ -11,7 +11,8 @@ from neuralcf.arrays import Array, Codes, Lists
 from neuralcf.checks import several, whole, yes_or_no
 from neuralcf.data.ids import spell
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading import read, read_negatives
+from neuralcf.data.reading import read_negatives
+from neuralcf.data.reading.again import read_filtered_like
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
 from neuralcf.engines.cpu.top_k import top_k
 from neuralcf.errors import DataError, SettingError
@@ -40,10 +41,12 @@ def evaluate(
 
     `negatives` ranks them among that many sampled items for each test item, or among those listed
     in a `.test.negative` file. Ties count against test items, and unknown ids are misses.
+    A file or table is filtered as the model's own log was, if it has those columns.
     """
     if not isinstance(model, Model):
         raise SettingError(f"evaluate takes a trained model, such as load() gives, not {model!r}")
-    exam = Exam.set(model.known_, read(test), negatives, exclude_seen, random_state)
+    rows = read_filtered_like(model.known_.reading, test)
+    exam = Exam.set(model.known_, rows, negatives, exclude_seen, random_state)
     return exam.grade(model, k, threads)
 
 

@@ -12,7 +12,7 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.data.shares import share_of, whole_at_first
 from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.files import FilePath
-from neuralcf.models.change import Change, read_like
+from neuralcf.models.change import Change
 from neuralcf.models.featuring import describe_features, featured, read_tables
 from neuralcf.models.index import Index
 from neuralcf.models.learned import Known, Learned
@@ -133,6 +133,8 @@ class Model(Recommender):
         Rows that it has had are skipped. A file or table is read as the first one was, with the
         same filters. A model that is not trained yet is fitted.
         """
+        from neuralcf.data.reading.again import read_like
+
         how: dict[str, Any] = {"device": device, "threads": threads, "progress": progress}
         if "_fitted" not in vars(self):
             return self.fit(data, user_features=user_features, item_features=item_features, **how)

@@ -1,49 +1,18 @@
 """New rows, merged into those that a model already knows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
-from neuralcf.errors import DataError, MissingColumnError, NeuralCFWarning
+from neuralcf.errors import DataError
 from neuralcf.models.featuring import Tables, bare, refuse_unknown_sides, with_table
 from neuralcf.models.learned import Known
 
 _ROW_ORDER = "row order"
-_MEANINGS = ("where", "min_rating", "weight", "weight_of", "rating", "context")
-_SPELLINGS = ("user", "item", "time", "name", "date_order", "encoding")
-
-
-def read_like(reading: dict[str, Any], source: Any, **options: Any) -> Interactions:
-    """Read with the first log's columns and filters, so that returns, say, stay out."""
-    from neuralcf.data.reading import ROW_ORDER, read
-
-    if isinstance(source, Interactions):
-        return read(source, **options)
-    first = reading.get("options", {})
-    kept = {name: first[name] for name in (*_MEANINGS, *_SPELLINGS) if name in first}
-    kept |= {"time": ROW_ORDER} if kept.get("time") == _ROW_ORDER else {}
-    if "names" in first:  # The column is the other file's.
-        kept.pop("name", None)
-    try:
-        return read(source, **kept | options)
-    except MissingColumnError as error:
-        sources = source if isinstance(source, list | tuple) else [source]
-        if not kept or any(isinstance(one, str) and one == "-" for one in sources):
-            raise  # Standard input cannot be read twice.
-        clock = {"time": kept["time"]} if kept.get("time") in (ROW_ORDER, False) else {}
-        events = read(source, **clock | options)
-        if kept.keys() & _MEANINGS:
-            message = (
-                f"the first log's filters, weights and context were not applied, since {error}"
-            )
-            warnings.warn(message, NeuralCFWarning, stacklevel=3)
-        return events
 
 
 @dataclass(frozen=True)

@@ -57,13 +57,14 @@ def _json(value: Any, status: int = 200) -> Response:
 def _add_answers(app: FastAPI, watcher: Watcher) -> None:
     @app.get("/recommend", response_model=Answer)
     def recommend(wish: Annotated[Wish, Query()]) -> Response:
-        """The best items for a user, or for a history. Repeat a parameter to give a list."""
-        return _json(watcher.service.recommend(wish))
+        """The best items for a user, or for a history. A list is a,b or a repeated parameter."""
+        service = watcher.service
+        return _json(service.recommend(service.with_lists_split(wish)))
 
     @app.post("/recommend", response_model=Answer)
     def recommend_by_body(wish: FullWish) -> Response:
         """The same, with any context, and for lists that are too long for an address."""
-        return recommend(wish)
+        return _json(watcher.service.recommend(wish))
 
     @app.post("/recommend/batch", response_model=Answers)
     def recommend_many(batch: Batch) -> Response:
@@ -73,7 +74,8 @@ def _add_answers(app: FastAPI, watcher: Watcher) -> None:
     @app.get("/similar", response_model=Similar)
     def similar(likeness: Annotated[Likeness, Query()]) -> Response:
         """The items most like one item."""
-        return _json(watcher.service.similar(likeness))
+        service = watcher.service
+        return _json(service.similar(service.with_lists_split(likeness)))
 
     @app.get("/history", response_model=Items)
     def history(user: str) -> Response:
@@ -116,6 +118,8 @@ def _add_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
+        if isinstance(first.get("input"), bytes):
+            return _json({"detail": "send JSON, with Content-Type: application/json"}, 422)
         place = ".".join(map(str, first["loc"][:2]))
         return _json({"detail": f"{place}: {first['msg'].removeprefix('Value error, ')}"}, 422)
 

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
 MOST_BYTES, MOST_K, MOST_LISTS, MOST_HISTORY = 1 << 20, 1000, 1000, 10_000
 _MOST_EXPLAINED = 100
@@ -29,6 +37,13 @@ class Wish(Filters):
     explain: int = Field(
         default=0, ge=0, le=10, description="How many reasons to give for each item."
     )
+
+    @field_validator("explain", mode="before")
+    @classmethod
+    def _takes_a_flag(cls, value: object) -> object:
+        return (
+            {"true": 3, "false": 0}.get(value.lower(), value) if isinstance(value, str) else value
+        )
 
     @model_validator(mode="after")
     def _names_one_person(self) -> Self:

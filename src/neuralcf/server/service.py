@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
 from neuralcf.engines.cpu.top_k import Top
+from neuralcf.errors import SettingError
 from neuralcf.models import answers
 from neuralcf.models.answers import Ask, Audience
 from neuralcf.models.base import Model
-from neuralcf.server.schema import Batch, Filters, Likeness, Wish
+from neuralcf.server.schema import MOST_HISTORY, Batch, Filters, Likeness, Wish
 
 Json = dict[str, Any]
+Query = TypeVar("Query", bound=Filters)
 _MOST_FOUND = 20
 
 
@@ -41,6 +43,13 @@ class Service:
         audience, unknown = answers.guests(self.model.scorer_in(context), self.known, histories)
         results = zip(self._answers(audience, ask, explain), unknown, strict=True)
         return [result | {"unknown_items": items} for result, items in results]
+
+    def with_lists_split(self, query: Query) -> Query:
+        lists = (name for name in ("history", "allow", "deny") if getattr(query, name, None))
+        split = {name: self.known.item_ids.split_lists(getattr(query, name)) for name in lists}
+        if len(split.get("history", ())) > MOST_HISTORY:
+            raise SettingError(f"a history has at most {MOST_HISTORY:,} items")
+        return query.model_copy(update=split) if split else query
 
     def recommend(self, wish: Wish) -> Json:
         how = self._ask(wish, wish.exclude_seen), wish.explain, getattr(wish, "context", None)

@@ -65,7 +65,7 @@ def only(table: Table, role: str, found: list[int]) -> int:
     if found:
         rivals = " or ".join(repr(table.names[n]) for n in found)
         raise DataError(f"the {role} in {table.label} could be {rivals}: set {option(role)}")
-    raise DataError(
+    raise MissingColumnError(
         f"cannot tell which column of {table.label} is the {role}: "
         f"set {option(role)} to one of {_listed(table)}"
     )

@@ -70,6 +70,8 @@ def _scratch(folder: Path, label: str) -> Iterator[Scratch]:
 
 
 def _open_file(path: Path, label: str, options: Options, scratch: Scratch) -> Table:
+    if first_bytes(path, 64)[8:].startswith(b'{"__metadata__":{"neuralcf"'):
+        raise DataError(f"{label} is a trained model, and a log is needed here")
     if first_bytes(path).startswith(b"PAR1\x15"):
         parquet = "read_parquet(?, hive_partitioning = false)"
         return typed_table(scratch, label, "Parquet", parquet, literal_path(path))

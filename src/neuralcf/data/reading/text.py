@@ -29,9 +29,9 @@ _DAMAGED = (EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.B
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, count: int = 8) -> bytes:
     with path.open("rb") as file:
-        return file.read(8)
+        return file.read(count)
 
 
 @contextmanager

@@ -83,5 +83,5 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 @functools.cache
 def _announce() -> None:
-    message = "Compiling for this processor. This happens once: later runs use the cache."
+    message = "Compiling for this processor: once for each kind of job, which is then cached."
     logging.getLogger("neuralcf").warning(message)

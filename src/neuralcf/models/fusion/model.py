@@ -86,6 +86,7 @@ class Fusion(Model):
         heads, figure, report = self._learn_heads(trained, questions, validation.rest, run)
         run.say(f"Fusion: NDCG@10 on the held-out rows is {figure:.4f}")
         run.say(table(list(report[0]), [list(row.values()) for row in report]))
+        run.say("(NDCG@10 of a part alone, and of the rest without it; the loss that it saves)")
         run.say("Fusion: bringing the parts up to date with the held-out rows")
         trained = {row["part"]: trained[row["part"]] for row in report if row["kept"]}
         for name in trained:  # Each trainer's memory is let go before the next part needs more.
