@@ -21,6 +21,8 @@ def joined(device: torch.device | None) -> Iterator["ProcessTeam"]:
         dist.init_process_group("nccl" if device is not None and device.type == "cuda" else "gloo")
     try:
         yield ProcessTeam()
+        if is_ours:  # Gloo's threads need the interpreter's lock, which closing the group may hold.
+            dist.barrier()
     finally:
         if is_ours:
             dist.destroy_process_group()
