@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 import time
+from functools import partial
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -34,7 +35,10 @@ ASKED = {
     "ials": ["--factors", "64", "--epochs", "5", "--patience", "none"],
 }
 """The models that are also asked and updated, with the options that train them."""
-LARGEST_TWICE, LARGEST_SPLIT = 1e8, 1e9  # In bytes. Past these, one interface stands for both.
+LARGEST_IN_FULL, LARGEST_IN_BOTH = (
+    1e8,
+    1e9,
+)  # In bytes. Past these, some long jobs take one interface.
 
 
 def timed(work):
@@ -60,9 +64,9 @@ def measure(name, path):
 
     if name == "log":
         read_and_split(path, note)
-    elif name != "fusion" or path.stat().st_size < LARGEST_TWICE:
+    else:
         warm_up(FITS[name].but(), pd.read_csv(later_file(path), nrows=3000))
-        if path.stat().st_size < LARGEST_SPLIT:
+        if path.stat().st_size < (LARGEST_IN_FULL if name == "fusion" else LARGEST_IN_BOTH):
             events = ncf.read(path)
             note("fit", "Python", timed(lambda: FITS[name].but().fit(events, progress=False)))
             del events
@@ -72,9 +76,11 @@ def measure(name, path):
         note("train", "command", took)
         note("train", "GB", peak)
         users = some_users(path)
-        history = ask_in_python(saved, users, later_file(path), note)
+        history = ask_in_python(saved, users, note)
         ask_by_command(saved, users, history, later_file(path), note)
         ask_over_http(saved, users, history, note)
+        update = partial(ncf.load(saved).partial_fit, later_file(path), progress=False)
+        note("update", "Python", timed(update))
     return found
 
 
@@ -87,7 +93,7 @@ def warm_up(model, rows):
 
 def read_and_split(path, note):
     ncf.leave_one_out(later_file(path))
-    is_large = path.stat().st_size > LARGEST_SPLIT
+    is_large = path.stat().st_size > LARGEST_IN_BOTH
     note("read", "Python", min(timed(lambda: ncf.read(path)) for _ in range(2 - is_large)))
     events = ncf.read(path)
     note("split", "Python", timed(lambda: ncf.leave_one_out(events)))
@@ -97,7 +103,7 @@ def read_and_split(path, note):
         note("split", "command", run_command("split", path, *sides)[0])
 
 
-def ask_in_python(saved, users, later, note):
+def ask_in_python(saved, users, note):
     """Returns a user's history, and writes test rows beside the model."""
     note("load", "Python", median(ncf.load, [saved] * 3))
     model, copy = ncf.load(saved), saved.with_name("copy.ncf")
@@ -110,7 +116,6 @@ def ask_in_python(saved, users, later, note):
     test.to_csv(saved.with_suffix(".csv"), index=False)
     note("evaluate", "Python", median(lambda rows: ncf.evaluate(model, rows), [ncf.read(test)] * 2))
     note("save", "Python", timed(lambda: model.save(copy)))
-    note("update", "Python", timed(lambda: model.partial_fit(later, progress=False)))
     copy.unlink()
     return histories[0]
 
@@ -124,7 +129,7 @@ def ask_by_command(saved, users, history, later, note):
         "similar": ["similar", saved, "--item", history[0]],
         "evaluate": ["evaluate", saved, saved.with_suffix(".csv")],
     }
-    if 100 * later.stat().st_size < LARGEST_TWICE:
+    if 100 * later.stat().st_size < LARGEST_IN_FULL:
         commands["update"] = ["update", saved, later, "-o", saved.with_name("copy.ncf")]
         commands["recommend, all"] = ["recommend", saved, "--all", "-o", out]
     for feature, command in commands.items():
