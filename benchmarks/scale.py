@@ -20,7 +20,7 @@ from neuralcf.text import table
 MOST_GROWTH = 13
 MOST_GB = {("neumf", "20M"): 2, ("neumf", "100M"): 8, ("fusion", "10M"): 8}
 AT_ANY_SIZE, MOST_ROWS = ("log", "neumf", "fusion"), 10_000_000
-LONGEST_FIT = 120  # A fit is left out if the size before suggests that it would take longer.
+LONGEST_FIT = 60  # A fit is left out if the size before suggests that it would take longer.
 
 
 def measure(size, names, folder, earlier):
