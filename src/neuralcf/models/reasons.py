@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from neuralcf.arrays import Codes, Lists
+from neuralcf.arrays import Array, Codes, Lists
 from neuralcf.engines.cpu.threads import in_parallel
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.answers import Audience
 from neuralcf.timeline import Histories, Timeline
 
 _MOST_SUSPECTS, _MOST_RECENT = 48, 8
-_LEAST_FALL = 1e-5
+_LEAST_FALL, _MOST_REFITS = 1e-5, 10
 
 
 def reasons(
@@ -26,8 +26,16 @@ def reasons(
         without = _without_each(timeline, suspects, similarity.n_items)
         guests = np.arange(len(suspects) + 1, dtype=np.int32)
         wanted = Lists.of_rows(np.tile(items, (len(guests), 1)))
-        scores = audience.scorer.for_guests(without).listed(guests, wanted).reshape(len(guests), -1)
-        falls = (scores[0] - scores[1:]).T
+
+        def falls_by(histories: Histories) -> Array:
+            scores = audience.scorer.for_guests(histories).listed(guests, wanted)
+            return np.asarray(scores[: len(items)] - scores.reshape(len(guests), -1)[1:]).T
+
+        falls = falls_by(without)
+        if len(suspects) <= _MOST_REFITS:
+            # Here an item counts for so much that one step may misjudge it, and a new fit may end
+            # in another valley. So a reason needs both.
+            falls = np.where(falls > _LEAST_FALL, falls_by(without._replace(lacking=None)), 0)
         orders = np.argsort(-falls, kind="stable")[:, :count]
         pairs = zip(orders, falls, strict=True)
         return [suspects[order[fall[order] > _LEAST_FALL]] for order, fall in pairs]

@@ -19,7 +19,6 @@ _MOST_USERS, _MOST_DIRECTIONS, _MOST_ITEMS = 5000, 96, 1000
 _RIVALS = 768
 _NEGATIVES = 64  # For each item. With training's 4, the top of the list is much less sharp.
 _STARTS, _STEPS, _PROBE, _SETTLED = 40, 6, 0.5, 0.01
-_MOST_REFITS = 10  # In a short history an item counts for so much that one step misjudges it.
 _STEP_SIZES = np.array([0, 0.125, 0.25, 0.5, 1], np.float32)
 
 
@@ -45,7 +44,7 @@ class FoldIn:
         scorer = scorer.but(shift=None)
         prior = self.prior = self.prior or _prior_of(scorer, self.seen)
         histories = np.split(guests.seen.codes, guests.seen.starts[1:-1])
-        if guests.lacking is not None and len(histories[0]) > _MOST_REFITS:
+        if guests.lacking is not None:
             return _fit(scorer, prior, histories[0], guests.lacking)
         return np.vstack([_fit(scorer, prior, items, items[:0]) for items in histories])
 
@@ -115,7 +114,7 @@ def _fit(scorer: VectorScorer, prior: _Prior, history: Codes, lacking: Codes) ->
         point, margins, loss = best_of(point + _STEP_SIZES[:, None] * move)
         if before - loss <= _SETTLED * before:
             break
-    # In a long history, fitting anew would bury one item's small effect in the search's noise.
+    # Fitting anew would bury one item's small effect in the noise of the search.
     pulls = slopes * (counts * sigmoid(-margins))
     lost = pulls[:, np.searchsorted(own, lacking)] + pulls[:, len(own) :].sum(1)[:, None] / len(
         history
