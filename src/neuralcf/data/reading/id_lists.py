@@ -7,7 +7,7 @@ from pathlib import Path
 from neuralcf.data.reading.names import id_column
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.sources import open_table
-from neuralcf.data.reading.text import ZIP, as_utf8, first_bytes, opened
+from neuralcf.data.reading.text import PARQUET, WORKBOOKS, as_utf8, first_bytes, opened
 from neuralcf.data.reading.vocabulary import candidates
 from neuralcf.data.reading.workbook import sheet_as_csv
 from neuralcf.files import FilePath
@@ -23,9 +23,9 @@ def read_item_ids(path: FilePath) -> list[str]:
     """
     with opened(path) as (file, label, folder):
         source = path if Path(path).is_file() else file  # A pipe cannot be read twice.
-        if first_bytes(file).startswith(b"PAR1\x15"):
+        if first_bytes(file).startswith(PARQUET):
             return _item_column(source)
-        is_workbook = first_bytes(file).startswith((ZIP, b"\xd0\xcf\x11\xe0"))
+        is_workbook = first_bytes(file).startswith(WORKBOOKS)
         if is_workbook:
             file = sheet_as_csv(file, label, folder, None)
         text = as_utf8(file, label, folder, "utf-8" if is_workbook else None)[0].read_text("utf-8")

@@ -15,11 +15,9 @@ from neuralcf.data.reading.delimited import first_lines, open_delimited
 from neuralcf.data.reading.negatives import PAIR, parse_negatives
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.table import SAMPLE_ROWS, Column, Table
-from neuralcf.data.reading.text import ZIP, as_utf8, first_bytes, opened
+from neuralcf.data.reading.text import PARQUET, WORKBOOKS, as_utf8, first_bytes, opened
 from neuralcf.data.reading.workbook import sheet_as_csv
 from neuralcf.errors import DataError
-
-_WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")
 
 
 class _Stream:
@@ -72,10 +70,10 @@ def _scratch(folder: Path, label: str) -> Iterator[Scratch]:
 def _open_file(path: Path, label: str, options: Options, scratch: Scratch) -> Table:
     if first_bytes(path, 64)[8:].startswith(b'{"__metadata__":{"neuralcf"'):
         raise DataError(f"{label} is a trained model, and a log is needed here")
-    if first_bytes(path).startswith(b"PAR1\x15"):
+    if first_bytes(path).startswith(PARQUET):
         parquet = "read_parquet(?, hive_partitioning = false)"
         return typed_table(scratch, label, "Parquet", parquet, literal_path(path))
-    if first_bytes(path).startswith(_WORKBOOKS):
+    if first_bytes(path).startswith(WORKBOOKS):
         path = sheet_as_csv(path, label, scratch.folder, options.sheet)
         table = open_delimited(path, label, replace(options, separator=","), scratch)
         return replace(table, format="workbook")

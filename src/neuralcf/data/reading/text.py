@@ -19,6 +19,7 @@ from neuralcf.errors import DataError
 from neuralcf.files import FilePath
 
 ZIP = b"PK\x03\x04"
+PARQUET, WORKBOOKS = b"PAR1\x15", (ZIP, b"\xd0\xcf\x11\xe0")
 _BLOCK = 1 << 18
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
