@@ -1,6 +1,9 @@
 """What `partial_fit` makes of new rows. The contract suite checks what each model learns."""
 
+import io
 import json
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -110,3 +113,20 @@ def test_the_command_reads_as_the_first_log_was_read(command):
     assert "were not applied" in command("update m.ncf bare.csv -o next.ncf").err
     assert "yan" in set(ncf.load("next.ncf").user_ids_) - set(ncf.load("m.ncf").user_ids_)
     assert "also an input" in command("update m.ncf day.csv -o day.csv", 2).err
+
+
+@pytest.mark.parametrize("verb", ["update", "evaluate"])
+@pytest.mark.parametrize("pipe", ["-", "/dev/fd"])
+def test_piped_rows_may_lack_the_column_of_a_filter(command, monkeypatch, verb, pipe):
+    planted().assign(quantity=1).to_csv("orders.csv", index=False)
+    command("train orders.csv -o m.ncf --model ease --where quantity>0")
+    bare = planted().iloc[:2].assign(item_id="club1-0").to_csv(index=False).encode()
+    Path("bare.csv").write_bytes(bare)
+    line = f"{verb} m.ncf {{}} --json" + " -o next.ncf" * (verb == "update")
+    expected = json.loads(command(line.format("bare.csv")).out) | {"seconds": 0}
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bare)))
+    outlet, inlet = os.pipe()
+    os.write(inlet, bare), os.close(inlet)
+    with os.fdopen(outlet):
+        found = command(line.format("-" if pipe == "-" else f"{pipe}/{outlet}")).out
+    assert json.loads(found) | {"seconds": 0} == expected

@@ -38,6 +38,10 @@ class Lists(NamedTuple):
         return cls(starts, np.ascontiguousarray(table.ravel(), np.int32))
 
     @classmethod
+    def each_itself(cls, size: int) -> "Lists":
+        return cls.of_rows(np.arange(size)[:, None])
+
+    @classmethod
     def joined(cls, parts: "list[Lists]") -> "Lists":
         lengths = np.concatenate([part.lengths for part in parts])
         return cls.of_lengths(lengths, np.concatenate([part.codes for part in parts]))
@@ -121,11 +125,17 @@ def tally(codes: Array, size: int, weights: Array | None = None) -> Array:
     return counts
 
 
+def is_compact(values: Array) -> bool:
+    """Whether these are integers so close together that they need no sorting and no hashing."""
+    return values.dtype.kind == "i" and int(values.max()) - int(values.min()) < len(values)
+
+
 def ranked(values: Array) -> tuple[Array, Codes]:
     """The distinct values, rising, and each value's place among them."""
-    if values.dtype.kind == "i" and (span := int(values.max()) - int(values.min())) < len(values):
-        offsets, used = values.astype(np.int64), np.zeros(span + 1, bool)  # No sort is needed.
+    if is_compact(values):
+        offsets = values.astype(np.int64)
         offsets -= values.min()
+        used = np.zeros(offsets.max() + 1, bool)
         used[offsets] = True
         return np.flatnonzero(used) + values.min(), (np.cumsum(used, dtype=np.int32) - 1)[offsets]
     distinct, places = np.unique(values, return_inverse=True)

@@ -20,6 +20,7 @@ from neuralcf.timeline import Histories
 _NAMED_AT_MOST = 5
 _BYTES_A_RECOMMENDATION = 64
 _PAIRS_A_JOB = 100_000
+_each_itself = lru_cache(4)(Lists.each_itself)
 
 
 class Ask(NamedTuple):
@@ -105,11 +106,6 @@ def nearest_items(similarity: Scorer, items: Codes, ask: Ask) -> Top:
     itself = _each_itself(similarity.n_items)
     top = top_k(similarity, items, ask.k, ask.threads, excluded=itself, barred=ask.barred)
     return Top(np.where(top.scores > 0, top.items, -1), top.scores)
-
-
-@lru_cache(4)
-def _each_itself(n_items: int) -> Lists:
-    return Lists.of_rows(np.arange(n_items)[:, None])
 
 
 def predictions(scorer: Scorer, known: Known, users: Any, items: Any, threads: int) -> Floats:

@@ -8,11 +8,10 @@ import numpy as np
 from neuralcf.arrays import Array, Codes
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.reading.options import ROW_ORDER
 from neuralcf.errors import DataError
 from neuralcf.models.featuring import Tables, bare, refuse_unknown_sides, with_table
 from neuralcf.models.learned import Known
-
-_ROW_ORDER = "row order"
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _on_one_clock(known: Known, new: Interactions) -> tuple[Array, Array, Array,
     last, untold = int(old.max()), np.zeros(len(new), bool)
     if known.times is None or new.times is None:
         return clock, old, np.full(len(new), last), untold
-    if _ROW_ORDER in (one.reading.get("options", {}).get("time") for one in (known, new)):
+    if ROW_ORDER.value in (one.reading.get("options", {}).get("time") for one in (known, new)):
         return clock[:0], old, new.moments.astype(np.int64) + last + 1, untold
     if len(clock) and (clock.dtype.kind == "M") != (new.times.dtype.kind == "M"):
         raise DataError(

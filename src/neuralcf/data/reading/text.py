@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -35,10 +36,32 @@ def first_bytes(path: Path, count: int = 8) -> bytes:
         return file.read(count)
 
 
+@dataclass(frozen=True)
+class _Piped(os.PathLike[str]):
+    """What came through a pipe, under the pipe's name."""
+
+    copy: Path
+    label: str
+
+    def __fspath__(self) -> str:
+        return str(self.copy)
+
+
+@contextmanager
+def rereadable(source: Any) -> Iterator[Any]:
+    """Any source as it is, except a pipe, which gives its bytes only once."""
+    if isinstance(source, str | os.PathLike) and (source == "-" or Path(source).is_fifo()):
+        with opened(source) as (file, label, _):
+            yield _Piped(file, label)
+    else:
+        yield source
+
+
 @contextmanager
 def opened(path: FilePath) -> Iterator[tuple[Path, str, Path]]:
     """Yield an unpacked file that can be read twice, its label, and a folder for copies of it."""
-    label = "standard input" if path == "-" else os.fspath(path)
+    label = path.label if isinstance(path, _Piped) else os.fspath(path)
+    label = "standard input" if path == "-" else label
     file = Path(path).expanduser()
     with TemporaryDirectory(prefix="neuralcf-") as name:
         folder = Path(name)

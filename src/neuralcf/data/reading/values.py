@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, ranked
+from neuralcf.arrays import Array, Codes, is_compact, ranked
 from neuralcf.data.ids import IdMap, as_integers
 from neuralcf.data.reading.options import option
 from neuralcf.data.reading.table import Column
@@ -32,8 +32,8 @@ def as_ids(column: Column, name: str) -> tuple[IdMap, Codes]:
     if values.dtype == object and "\n" in "".join(values):
         broken = next(value for value in values if "\n" in value)
         raise DataError(f"the id {broken[:40]!r} in {name!r} spans lines: is a quote left open?")
-    if values.dtype != object and int(values.max()) - int(values.min()) < len(values):
-        numbers, codes = ranked(values)  # So few integers need no hashing.
+    if is_compact(values):
+        numbers, codes = ranked(values)
         return IdMap(numbers), column.by_row(codes)
     positions, distinct = pd.factorize(values)
     ids, codes = IdMap.numbering(distinct if values.dtype == object else distinct.astype(np.int64))

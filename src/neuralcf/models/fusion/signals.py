@@ -92,7 +92,7 @@ def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:
         rows = np.unique(guests.timeline.lists.keys(known.n_items), return_counts=True)[1]
         return Sparse(guests.seen, rows.astype(np.float32))
 
-    itself = Sparse.of_ones(Lists.of_rows(np.arange(known.n_items)[:, None]))
+    itself = Sparse.of_ones(Lists.each_itself(known.n_items))
     voters = [Voters(Sparse(known.seen, counts).take, counted)]
     if known.times:
         voters.append(Voters.of(known.histories, partial(by_recency, _REPEAT_DECAY)))
