@@ -5,8 +5,9 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.engines.gpu import devices
+from neuralcf.training.run import Run
 
-from .engine.gpu_support import DEVICE, ON_CUDA
+from .engine.gpu_support import DEVICE, ON_CUDA, needs_cuda
 from .helpers import planted, share_in_own_club
 
 pytest.importorskip("triton")
@@ -45,3 +46,27 @@ def test_it_trains_there_says_so_and_serves_on_the_cpu(model, monkeypatch, capsy
         np.testing.assert_allclose(there["score"], lists["score"], atol=1e-3)
     model.partial_fit(ROWS.iloc[:1].assign(user_id="zed"), device="cuda")
     assert len(model.recommend("zed")) == 10
+
+
+@pytest.mark.parametrize("model", [ncf.FM(), ncf.LightGCN()], ids=repr)
+def test_autograd_takes_steps_as_long_as_on_the_cpu(model):
+    events = ncf.read(planted(users=30_000))
+    assert model.settle(events, None, Run(1, device=DEVICE)) == model.settle(events, None, Run(1))
+
+
+@needs_cuda
+@pytest.mark.parametrize("kind", [ncf.FM, ncf.DeepFM, ncf.NFM, ncf.AFM, ncf.LightGCN, ncf.NGCF])
+def test_replayed_steps_learn_what_plain_ones_do(kind, monkeypatch):
+    rows = planted(users=200).assign(device=lambda rows: np.arange(len(rows)) % 3)
+    items = rows[["item_id"]].drop_duplicates().assign(tags="a|b", kind=lambda one: one.index % 4)
+    events = ncf.read(rows, context="device" if kind.uses_features else None)
+    how = {"device": "cuda"} | ({"item_features": items} if kind.uses_features else {})
+
+    def losses():
+        model = kind(epochs=3, patience=None, batch_size=256, id_dropout=0).fit(events, **how)
+        return [record["loss"] for record in model.history_]
+
+    replayed = losses()
+    monkeypatch.setattr(kind, "is_ours", False)
+    assert replayed == pytest.approx(losses(), rel=0.01)
+    assert replayed[-1] < replayed[0]

@@ -18,6 +18,8 @@ class Custom(ComposedModel):
     its code, so `load` needs the class again.
     """
 
+    is_ours = False
+
     interaction: Callable[[int], Any] | None = None
 
     def compose(self, sizes: tuple[int, int], features: dict[str, Features]) -> "Composed":

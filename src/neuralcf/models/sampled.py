@@ -37,6 +37,8 @@ class SampledModel(IterativeModel):
     uses_weights = uses_features = trains_in_teams = True
     pace: ClassVar[float] = 1
     """Scales the usual learning rate."""
+    is_ours: ClassVar[bool] = True
+    """Whether all of the network's code is."""
 
     negatives: int = 4
     unseen_negatives: bool = True
@@ -82,14 +84,14 @@ class SampledModel(IterativeModel):
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
         optimizer, rows = self.optimizer or "adam", self._rows(events, run)
-        if run.device:
+        if not self.fits_engine(events, run):
+            batch = self.usual_batch(rows)  # Any step costs PyTorch much, so it takes longer ones.
+            scale = math.sqrt((self.batch_size or batch) / _BATCH)
+        elif run.device:
             batch, rate = default_batch_and_rate(rows // (1 + self.negatives), self.negatives)
             scale = rate / _RATES["adam"] if self.batch_size is None else 1
-        elif self.fits_engine(events, run):
+        else:
             batch, scale = _BATCH, 1
-        else:  # PyTorch spends a millisecond on any step, so it takes fewer and longer ones.
-            batch = self.usual_batch(rows)
-            scale = math.sqrt((self.batch_size or batch) / _BATCH)
         batch = self.batch_size or batch
         # A small log has few steps in an epoch, so each is made larger.
         boost = min(max(self.pace, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)
@@ -112,7 +114,7 @@ class SampledModel(IterativeModel):
     def autograd(self, model: Any, run: Run) -> Trainer:
         from neuralcf.engines.torch.trainer import AutogradTrainer
 
-        return AutogradTrainer(model, self.recipe, run.device, run.threads, run.team)
+        return AutogradTrainer(model, self.recipe, run.device, run.threads, run.team, self.is_ours)
 
     def training(
         self, trainer: Any, events: Interactions, run: Run, random: np.random.Generator

@@ -28,6 +28,19 @@ class Samples(NamedTuple):
         rivals = None if self.rivals is None else self.rivals[which]
         return Samples(self.users[which], self.items[which], rivals, self.weights[which])
 
+    @classmethod
+    def blank(cls, count: int, device: torch.device) -> "Samples":
+        users, items, rivals = (
+            torch.zeros(count, dtype=torch.int, device=device) for _ in range(3)
+        )
+        return cls(users, items, rivals, torch.zeros(count, dtype=torch.float32, device=device))
+
+    def fill(self, source: "Samples") -> None:
+        """In place and from the start, since a recorded graph holds the addresses."""
+        for own, column in zip(self, source, strict=True):
+            if own is not None and column is not None:
+                own[: len(column)].copy_(column)
+
 
 class Sampler:
     """Holds the positives on the device. Each list of `seen` must be sorted.

@@ -1,13 +1,14 @@
 """What the fused step can train, and the sizes that suit it. This module loads without PyTorch."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 from neuralcf.engines.gpu.layout import Plan, tile_for
 from neuralcf.engines.network import Network, Recipe
 
 _MOST_LAYERS, WIDEST = 8, 256
 _NARROW_UNITS, _NARROW_WEIGHTS = 256, 12_288
-_NARROW_TILE = 4096
+_NARROW_TILE = 8192
 
 _CPU_BATCH, _CPU_RATE = 256, 0.001
 # On MovieLens-1M, 2,400 steps an epoch validate as well as the CPU's 19,000, and 1,200 do not.
@@ -27,12 +28,20 @@ def is_wide(plan: Plan) -> bool:
     return sum(plan.tiles) > _NARROW_UNITS or weights > _NARROW_WEIGHTS
 
 
-def program_size(plan: Plan, scored: int) -> tuple[int, int]:
-    """Rows and warps for each program. A small batch is cut finely, to keep more cores busy."""
+class ProgramSize(NamedTuple):
+    rows: int
+    strip: int = 64
+    """The units of a wide layer that are worked on together."""
+    num_warps: int = 4
+    num_stages: int = 2
+
+
+def program_size(plan: Plan, scored: int) -> ProgramSize:
+    """A small batch is cut finely, to keep more cores busy."""
     if is_wide(plan):
-        return 64, 8
+        return ProgramSize(64, 32)
     widest = max(*plan.tiles, plan.factor_tile)
-    return min(tile_for(scored // 128), 64, _NARROW_TILE // widest), 4
+    return ProgramSize(min(tile_for(scored // 128), 128, _NARROW_TILE // widest))
 
 
 def default_batch_and_rate(positives: int, negatives: int = 4) -> tuple[int, float]:

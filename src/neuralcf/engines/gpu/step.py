@@ -7,8 +7,9 @@ weight, so every program sees the same ones.
 import triton
 import triton.language as tl
 
+from neuralcf.engines.gpu import tower, wide
+from neuralcf.engines.gpu.embeddings import factors_of, inputs_of, scatter, scatter_inputs
 from neuralcf.engines.gpu.functions import losses_and_slopes
-from neuralcf.engines.gpu.tower import backward, forward
 
 
 @triton.jit(do_not_specialize=["number", "count"])
@@ -33,8 +34,9 @@ def find_gradients(
     l2: tl.tensor,
     plan: tl.constexpr,
     rows: tl.constexpr,
+    strip: tl.constexpr,
 ) -> None:
-    """Work on batch `number` of `count` samples. `tower` explains `operands` and `traces`."""
+    """Work on batch `number` of `count` samples. `wide` explains `operands` and `traces`."""
     row = tl.program_id(0) * rows + tl.arange(0, rows)
     sample = row // 2 if plan.loss == "bpr" else row
     at = number * batch + sample
@@ -60,74 +62,37 @@ def find_gradients(
     if plan.bias_at > 0:
         scores += tl.load(table + user + plan.bias_at) + tl.load(table + item + plan.bias_at)
     if plan.factors > 0:
-        mine, its, output = _factors(table, user, item, plan)
+        mine, its, output = factors_of(table, user, item, plan)
         scores += tl.sum(mine * its * output, 1)
-    if plan.half > 0:
-        places, used = _inputs(user, item, plan)
-        values = forward(table, operands, tl.load(table + places, used, 0.0), traces, plan)
+    if traces is not None:
+        scores += wide.forward(table, operands, traces, user, item, plan, strip)
+    elif plan.half > 0:
+        columns = tl.arange(0, plan.tiles[0])
+        values = tower.forward(table, inputs_of(table, user, item, columns, plan), plan)
         top_at = plan.layers_at[plan.depth] + tl.arange(0, plan.tiles[plan.depth])
         top, top_weights = values[plan.depth], tl.load(table + top_at)[None, :]
         scores += tl.sum(top * top_weights, 1)
 
     losses, slopes = losses_and_slopes(scores, weight, plan, rows)
-    tl.atomic_add(loss, tl.sum(losses).to(tl.float64), sem="relaxed")
+    tl.atomic_add(loss + tl.program_id(0), tl.sum(losses).to(tl.float64), sem="relaxed")
     tl.atomic_add(gradients + bias_at, tl.sum(slopes), sem="relaxed")
     if plan.bias_at > 0:
-        _scatter(table, gradients, user + plan.bias_at, slopes, live, l2, plan)
-        _scatter(table, gradients, item + plan.bias_at, slopes, live, l2 + 2, plan)
+        scatter(table, gradients, user + plan.bias_at, slopes, live, l2, plan)
+        scatter(table, gradients, item + plan.bias_at, slopes, live, l2 + 2, plan)
     slopes, live = slopes[:, None], live[:, None]
-    if plan.half > 0:
+    if traces is not None:
+        wide.backward(table, operands, gradients, traces, user, item, slopes, live, l2, plan, strip)
+    elif plan.half > 0:
         tl.atomic_add(gradients + top_at, tl.sum(top * slopes, 0), sem="relaxed")
-        delta = backward(operands, gradients, values, slopes * top_weights, traces, plan)
-        side = tl.arange(0, plan.tiles[0])[None, :] // (plan.tiles[0] // 2)
-        _scatter(table, gradients, places, delta, used & live, l2 + 1 + 2 * side, plan)
+        delta = tower.backward(table, gradients, values, slopes * top_weights, plan)
+        scatter_inputs(table, gradients, user, item, columns, delta, live, l2, plan)
     if plan.factors > 0:
-        mine, its, output = _factors(table, user, item, plan)
+        mine, its, output = factors_of(table, user, item, plan)
         column = tl.arange(0, plan.factor_tile)
         if not plan.plain_sum:
             sums = tl.sum(mine * its * slopes, 0)
             tl.atomic_add(gradients + plan.product_at + column, sums, sem="relaxed")
         slopes, live = slopes * output, live & (column[None, :] < plan.factors)
         user, item = user[:, None] + column[None, :], item[:, None] + column[None, :]
-        _scatter(table, gradients, user, slopes * its, live, l2, plan)
-        _scatter(table, gradients, item, slopes * mine, live, l2 + 2, plan)
-
-
-@triton.jit
-def _factors(
-    table: tl.tensor, user: tl.tensor, item: tl.tensor, plan: tl.constexpr
-) -> "tuple[tl.tensor, ...]":
-    """The users' factors, the items', and the output's weights on their products."""
-    column = tl.arange(0, plan.factor_tile)[None, :]
-    mine = tl.load(table + user[:, None] + column, column < plan.factors, 0.0)
-    its = tl.load(table + item[:, None] + column, column < plan.factors, 0.0)
-    if plan.plain_sum:
-        output = tl.full((1, plan.factor_tile), 1.0, tl.float32)
-    else:
-        output = tl.load(table + plan.product_at + column)
-    return mine, its, output
-
-
-@triton.jit
-def _inputs(user: tl.tensor, item: tl.tensor, plan: tl.constexpr) -> "tuple[tl.tensor, tl.tensor]":
-    """Where the tower's input lies, and which of its columns are there."""
-    column = tl.arange(0, plan.tiles[0])[None, :]
-    within = column % (plan.tiles[0] // 2)
-    owner = tl.where(column < plan.tiles[0] // 2, user[:, None], item[:, None])
-    return owner + plan.half_at + within, within < plan.half
-
-
-@triton.jit
-def _scatter(
-    table: tl.tensor,
-    gradients: tl.tensor,
-    places: tl.tensor,
-    delta: tl.tensor,
-    mask: tl.tensor,
-    l2: tl.tensor,
-    plan: tl.constexpr,
-) -> None:
-    """Add to the embeddings' gradients. An embedding pays its L2 each time that it is scored."""
-    if plan.penalised:
-        delta += tl.load(l2) * tl.load(table + places, mask, 0.0)
-    tl.atomic_add(gradients + places, delta, mask, sem="relaxed")
+        scatter(table, gradients, user, slopes * its, live, l2, plan)
+        scatter(table, gradients, item, slopes * mine, live, l2 + 2, plan)

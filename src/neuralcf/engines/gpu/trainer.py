@@ -42,9 +42,9 @@ class FusedTrainer(Trainer):
         self._constant_plan = constant(plan)
         arity = 1 + (recipe.loss == "bpr")
         self.batch = max(1, recipe.batch_size // arity)
-        self.rows, self.warps = program_size(plan, arity * self.batch)
-        self.programs = -(-arity * self.batch // self.rows)
-        scored, zeros = self.programs * self.rows, partial(torch.zeros, device=device)
+        self.size = program_size(plan, arity * self.batch)
+        self.programs = -(-arity * self.batch // self.size.rows)
+        scored, zeros = self.programs * self.size.rows, partial(torch.zeros, device=device)
 
         shape = plan.tower_rows() + n_users + n_items, plan.width
         self.tables = zeros(1 + MOMENTS[recipe.optimizer], *shape, dtype=torch.float32)
@@ -53,12 +53,13 @@ class FusedTrainer(Trainer):
         self.touched, self.claims, self.steps = (
             zeros(size, dtype=torch.int64) for size in (2 * scored, shape[0], 1)
         )
-        self.loss = zeros(1, dtype=torch.float64)
+        self.loss = zeros(self.programs, dtype=torch.float64)
+        """A sum for each program, since additions to one place would queue."""
         self.tower = self.operands = self.tables[0, : plan.tower_rows()].view(-1)
         self.traces: tuple[Tensor, ...] | None = None
         if is_wide(plan):
             self.operands = torch.zeros_like(self.tower, dtype=WIDE_TYPES[device.type])
-            widths = (tile for n in range(plan.depth) for tile in plan.tiles[n : n + 2])
+            widths = [plan.tiles[0], *np.repeat(plan.tiles[1:], 2)]
             self.traces = tuple(zeros(scored, width, dtype=self.operands.dtype) for width in widths)
 
         # Shared embeddings pay only as factors.
@@ -68,9 +69,7 @@ class FusedTrainer(Trainer):
             self.tower_l2[plan.matrix(layer)] = strength
 
         room = self.batch * max(1, min(_ROWS_A_REPLAY // self.batch, _MOST_STEPS_A_REPLAY))
-        users, items, rivals = (zeros(room, dtype=torch.int32) for _ in range(3))
-        self.staged = Samples(users, items, rivals, zeros(room, dtype=torch.float32))
-        self.replay = Replay(device)
+        self.staged, self.replay = Samples.blank(room, device), Replay(device)
         self._sampling: tuple[Lists, Floats, Sampler] | None = None
 
     def weights(self) -> Weights:
@@ -104,7 +103,7 @@ class FusedTrainer(Trainer):
         for samples in sampler.epoch(random):
             self.train(samples, lambda rows: advance(rows / sampler.rows))
             count += len(samples.users)
-        return self.loss.item() / max(1, count)
+        return self.loss.sum().item() / max(1, count)
 
     def _sampler(self, seen: Lists, confidences: Floats) -> Sampler:
         """The rows stay on the device for as long as epochs are given the same arrays."""
@@ -120,9 +119,7 @@ class FusedTrainer(Trainer):
         with launching_on(self.device):
             for span in spans(len(samples.users), room):
                 count = span.stop - span.start
-                for staged, column in zip(self.staged, samples.take(span), strict=True):
-                    if staged is not None and column is not None:
-                        staged[:count].copy_(column)
+                self.staged.fill(samples.take(span))
                 if count == room:
                     self.replay(partial(self._take_steps, room))
                 else:
@@ -143,8 +140,8 @@ class FusedTrainer(Trainer):
         find_gradients[(self.programs,)](
             *(self.tables, self.operands, self.gradients, traces, *self.staged),
             *(self.touched, self.claims, self.steps, self.loss, number, count, self.batch),
-            *(first_user, first_user + self.n_users, self.l2, self._constant_plan, self.rows),
-            num_warps=self.warps,
+            *(first_user, first_user + self.n_users, self.l2, self._constant_plan),
+            **self.size._asdict(),
             enable_fp_fusion=True,
         )
         if traces:  # One long product is far cheaper than each program adding a whole matrix.

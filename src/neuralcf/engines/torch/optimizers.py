@@ -36,6 +36,9 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         self.steps += 1
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            # Fused Adam needs this only inside a CUDA graph, and outside one it warns of it.
+            self.dense.param_groups[0]["capturable"] = torch.cuda.is_current_stream_capturing()
         self.dense.step()
         self.dense.zero_grad()
         for table, (squares, means) in zip(self.tables, self.moments, strict=True):

@@ -46,7 +46,6 @@ class TorchScorer(VectorScorer):
         with _ONE_AT_A_TIME, torch.inference_mode():
             for span in spans(len(rows), _VALUES_A_JOB // (width * self.model.encoder.field_count)):
                 user = fields.index_select(0, torch.tensor(rows[span]))
-                scores[span] = self.model(
-                    user, self.items.index_select(0, torch.tensor(items[span]))
-                )
+                item = self.items.index_select(0, torch.tensor(items[span]))
+                scores[span] = self.model(user, item).numpy()
         return scores

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -13,8 +14,9 @@ from torch import Tensor, nn
 from neuralcf.arrays import Array, Codes, Floats, Lists, Weights
 from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.cpu.threads import spans
+from neuralcf.engines.gpu.graphs import Replay
 from neuralcf.engines.gpu.sampling import Sampler, Samples
-from neuralcf.engines.gpu.tensors import download, upload
+from neuralcf.engines.gpu.tensors import download, launching_on, upload
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.team import Team
 from neuralcf.engines.torch.composed import Composed, seeded
@@ -30,14 +32,20 @@ _BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
 class AutogradTrainer(Trainer):
     def __init__(
-        self, model: Composed, recipe: Recipe, device: Any, threads: int, team: Team
+        self,
+        model: Composed,
+        recipe: Recipe,
+        device: Any,
+        threads: int,
+        team: Team,
+        is_ours: bool = True,
     ) -> None:
+        """Others' code may do anything in Python, which a replayed graph would leave out."""
         self.device = device or torch.device("cpu")
         self.model, self.recipe = model.to(self.device), recipe
         self.threads, self.team = threads, team
         self.batch = max(1, recipe.batch_size // (1 + (recipe.loss == "bpr")))
         self.is_on_gpu, encoder = self.device.type == "cuda", model.encoder
-        self.score = torch.compile(model.forward) if self.is_on_gpu else model.forward
         if not (recipe.dense_updates or isinstance(encoder, GraphEncoder)):
             for ids in encoder.user, encoder.item:
                 ids.sparse = (
@@ -51,6 +59,8 @@ class AutogradTrainer(Trainer):
             one for one in learned if all(one is not t for t in self.tables)
         ]
         self.optimizer = Optimizer(recipe, self.dense, self.tables)
+        is_fixed = is_ours and team.size == 1 and not self.tables and recipe.optimizer == "adam"
+        self.replays = self.is_on_gpu and is_fixed
 
     def weights(self) -> Weights:
         with self._running(0):
@@ -86,11 +96,20 @@ class AutogradTrainer(Trainer):
         random = np.random.default_rng([new_key(random), self.team.rank])
         share = math.ceil(sampler.rows / steps) if self.team.size > 1 else self.batch
         lookup = None if askers is None else [upload(codes, self.device) for codes in askers]
-        with self._running(new_key(random)):
+        staged, replay = Samples.blank(self.batch * self.replays, self.device), Replay(self.device)
+
+        def step(batch: Samples) -> None:
+            loss.add_(self.find_gradients(batch, lookup))
+            self.optimizer.step()
+
+        with self._running(new_key(random)), launching_on(self.device):
             self.model.train()
             for batch in islice(self._batches(sampler, share, random), steps):
-                loss += self.find_gradients(batch, lookup)
-                self.optimizer.step()
+                if self.replays and len(batch.users) == self.batch:
+                    staged.fill(batch)
+                    replay(partial(step, staged))
+                else:
+                    step(batch)
                 advance(1 / steps)
         return self.team.total(float(loss)) * self.batch / max(1, total)
 
@@ -98,7 +117,7 @@ class AutogradTrainer(Trainer):
         self, sampler: Sampler, size: int, random: np.random.Generator
     ) -> Iterator[Samples]:
         """In a team, empty ones follow without end, since every member takes every step."""
-        rest = nothing = Samples(*(torch.zeros(0, device=self.device).int() for _ in range(4)))
+        rest = nothing = Samples.blank(0, self.device)
         for chunk in sampler.epoch(random):
             if len(rest.users):
                 both = zip(rest, chunk, strict=True)
@@ -123,7 +142,7 @@ class AutogradTrainer(Trainer):
             _norms_frozen(self.model) if len(users) == 1 else nullcontext(),
             torch.autocast(self.device.type, torch.bfloat16, self.is_on_gpu),
         ):
-            scores = self.score(user, item).float()
+            scores = self.model(user, item).float()
         if pairwise:
             losses = pairwise_losses(recipe, *scores.view(2, len(batch.users)))
         else:

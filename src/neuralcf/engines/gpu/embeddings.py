@@ -1,0 +1,73 @@
+"""Reading a tile's embeddings, and adding to their gradients.
+
+`user` and `item` are where each row's embeddings begin in the table.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def factors_of(
+    table: tl.tensor, user: tl.tensor, item: tl.tensor, plan: tl.constexpr
+) -> "tuple[tl.tensor, ...]":
+    """The users' factors, the items', and the output's weights on their products."""
+    column = tl.arange(0, plan.factor_tile)[None, :]
+    mine = tl.load(table + user[:, None] + column, column < plan.factors, 0.0)
+    its = tl.load(table + item[:, None] + column, column < plan.factors, 0.0)
+    if plan.plain_sum:
+        output = tl.full((1, plan.factor_tile), 1.0, tl.float32)
+    else:
+        output = tl.load(table + plan.product_at + column)
+    return mine, its, output
+
+
+@triton.jit
+def _input_places(
+    user: tl.tensor, item: tl.tensor, columns: tl.tensor, plan: tl.constexpr
+) -> "tuple[tl.tensor, tl.tensor]":
+    """Where some columns of the tower's input lie, and which of them are there."""
+    within = columns[None, :] % (plan.tiles[0] // 2)
+    owner = tl.where(columns[None, :] < plan.tiles[0] // 2, user[:, None], item[:, None])
+    return owner + plan.half_at + within, within < plan.half
+
+
+@triton.jit
+def inputs_of(
+    table: tl.tensor, user: tl.tensor, item: tl.tensor, columns: tl.tensor, plan: tl.constexpr
+) -> tl.tensor:
+    places, used = _input_places(user, item, columns, plan)
+    return tl.load(table + places, used, 0.0)
+
+
+@triton.jit
+def scatter_inputs(
+    table: tl.tensor,
+    gradients: tl.tensor,
+    user: tl.tensor,
+    item: tl.tensor,
+    columns: tl.tensor,
+    delta: tl.tensor,
+    live: tl.tensor,
+    l2: tl.tensor,
+    plan: tl.constexpr,
+) -> None:
+    places, used = _input_places(user, item, columns, plan)
+    side = columns[None, :] // (plan.tiles[0] // 2)
+    scatter(table, gradients, places, delta, used & live, l2 + 1 + 2 * side, plan)
+
+
+@triton.jit
+def scatter(
+    table: tl.tensor,
+    gradients: tl.tensor,
+    places: tl.tensor,
+    delta: tl.tensor,
+    mask: tl.tensor,
+    l2: tl.tensor,
+    plan: tl.constexpr,
+) -> None:
+    """An embedding pays its L2 each time that it is scored."""
+    if plan.penalised:
+        delta += tl.load(l2) * tl.load(table + places, mask, 0.0)
+    tl.atomic_add(gradients + places, delta, mask, sem="relaxed")
