@@ -59,7 +59,10 @@ def assert_as_defined(case, found):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_steps_are_those_of_the_definition(case, monkeypatch):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_steps_are_those_of_the_definition(case, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr("neuralcf.engines.torch.optimizers.TouchedRows", lambda *_: None)
     monkeypatch.setattr(trainer_module, "_ROWS_A_BATCH_ROW", 0)
     assert_as_defined(case, trained(case, ALONE))
 

@@ -2,16 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sized
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
+from neuralcf.data.labels import Labels
 from neuralcf.errors import DataError
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_LOOKUPS_A_SEARCH, _MOST_SCANS = 64, 8
 
 
 def spell(value: object) -> str:
@@ -44,10 +47,39 @@ def as_id_array(ids: Any) -> Array:
 
 
 class IdMap:
-    """Distinct ids, numbered from 0. `values` holds 64-bit integers or `str` objects."""
+    """Distinct ids, numbered from 0. `values` holds 64-bit integers or `str` objects.
 
-    def __init__(self, values: Array) -> None:
-        self.values = values
+    A question about a few ids costs nothing for the millions of others: a file's texts are
+    decoded, and a table for looking ids up is built, only once enough was asked for that to pay.
+    """
+
+    def __init__(self, ids: Array | Labels) -> None:
+        self._ids, self._asked = ids, 0
+        self._size = len(ids.starts) - 1 if isinstance(ids, Labels) else len(ids)
+        self.is_numeric = not isinstance(ids, Labels) and ids.dtype.kind == "i"
+
+    @cached_property
+    def values(self) -> Array:
+        return self._ids.all() if isinstance(self._ids, Labels) else self._ids
+
+    def packed(self) -> Array | Labels:
+        is_packed = self.is_numeric or isinstance(self._ids, Labels)
+        return self._ids if is_packed else Labels.of(self.values)
+
+    def take(self, codes: Array) -> Array:
+        """The id of each code. -1 gives the last."""
+        if isinstance(self._ids, Labels) and "values" not in vars(self) and self._is_few(codes):
+            return np.fromiter(map(self._ids.at, (codes % len(self)).tolist()), object, len(codes))
+        return np.asarray(self.values[codes])
+
+    def prepare(self) -> None:
+        """So that no later question waits for it."""
+        self._asked = len(self)
+        self.encode([""])
+
+    def _is_few(self, ids: Sized) -> bool:
+        self._asked += len(ids)
+        return self._asked * _LOOKUPS_A_SEARCH < len(self)
 
     @classmethod
     def numbering(cls, distinct: Array) -> tuple["IdMap", Codes]:
@@ -65,7 +97,7 @@ class IdMap:
         return cls(distinct[order]), codes
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self._size
 
     def extended(self, others: "IdMap") -> tuple["IdMap", Codes]:
         """This map with the ids that it lacks at its end, and the code of each of `others`."""
@@ -86,11 +118,12 @@ class IdMap:
     def encode(self, ids: Any) -> Codes:
         """The code of each id, or -1 for one that is not here."""
         ids = as_id_array(ids)
-        if ids.dtype.kind == self.values.dtype.kind == "i" and len(self):
+        if ids.dtype.kind == "i" and self.is_numeric and len(self):
             order = self._numeric_order
             nearest = order[np.searchsorted(self.values, ids, sorter=order) % len(self)]
             return np.where(self.values[nearest] == ids, nearest, -1).astype(np.int32)
-        return np.fromiter(map(self._code_of, map(spell, ids)), np.int32, len(ids))
+        find = self._search if self._is_few(ids) else self._code_of
+        return np.fromiter(map(find, map(spell, ids)), np.int32, len(ids))
 
     def split_lists(self, texts: list[str]) -> list[str]:
         """For ids that people type: a comma divides them, unless it is part of one."""
@@ -101,6 +134,21 @@ class IdMap:
             return parts if known.any() and not known[0] else [text]
 
         return [one for text in texts for one in (parts_of(text) if "," in text else [text])]
+
+    def _search(self, text: str) -> int:
+        """Ids are in order, except those that an update added, and texts that are all numbers."""
+        ids, stem = self._ids, text.removesuffix(".0")
+        if self.is_numeric and not _PLAIN_INTEGER.fullmatch(stem):
+            return -1
+        id_at = ids.at if isinstance(ids, Labels) else ids.item
+        wanted = int(stem) if self.is_numeric else text
+        if id_at(code := bisect_left(range(len(self) - 1), wanted, key=id_at)) == wanted:
+            return code
+        self._asked += len(self) // _LOOKUPS_A_SEARCH // _MOST_SCANS + 1
+        if self._is_few(()) and isinstance(ids, Labels) and not ids.contains(stem):
+            return -1
+        self._asked = len(self)
+        return self._code_of(text)
 
     def _code_of(self, text: str) -> int:
         """A file's `2.0` is read as 2 only if its whole column is numbers, so it may be either."""

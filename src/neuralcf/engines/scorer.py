@@ -43,6 +43,10 @@ class Scorer(ABC):
         """
         return None, self.all(users)
 
+    def ceilings(self, users: Codes) -> Floats | None:
+        """Like `all`, but bounds that no score exceeds. None unless they are far cheaper."""
+        return None
+
     def but(self, **changes: Any) -> Self:
         twin = copy.copy(self)
         vars(twin).update(changes)

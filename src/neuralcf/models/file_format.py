@@ -1,32 +1,36 @@
 """How ids, lists and weights lie in a model file, and the checks on them as they come out."""
 
 from collections.abc import Iterable
-from itertools import pairwise
 
 import numpy as np
 
 from neuralcf.arrays import Array, Lists, Weights
 from neuralcf.data.features import Features, Spec
+from neuralcf.data.ids import IdMap
+from neuralcf.data.labels import Labels
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.fields import Field
 
-
-def pack_labels(name: str, labels: Array) -> Weights:
-    """Integers as they are; texts as UTF-8 laid end to end, with where each begins."""
-    if labels.dtype != object:
-        return {name: labels}
-    encoded = [label.encode("utf-8", "surrogatepass") for label in labels.tolist()]
-    starts = np.append(0, np.fromiter(map(len, encoded), np.int64, len(encoded)).cumsum())
-    return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_starts": starts}
+_PIECE = 1 << 18  # Checking a large array whole would fill fresh memory with marks.
 
 
-def unpack_labels(name: str, arrays: Weights) -> Array:
-    if f"{name}_starts" not in arrays:
-        require(arrays[name].dtype == np.int64 and arrays[name].ndim == 1, name)
-        return arrays[name]
-    text, spans = arrays[name].tobytes(), pairwise(arrays[f"{name}_starts"].tolist())
-    labels = [text[start:end].decode("utf-8", "surrogatepass") for start, end in spans]
-    return np.fromiter(labels, object, len(labels))
+def pack_labels(name: str, labels: Array | Labels) -> Weights:
+    """An array is of integers."""
+    if isinstance(labels, Labels):
+        return {name: labels.text, f"{name}_starts": labels.starts}
+    return {name: labels}
+
+
+def require_labels(name: str, arrays: Weights) -> Labels:
+    return Labels(arrays[name], arrays[f"{name}_starts"]).checked()
+
+
+def require_ids(name: str, arrays: Weights) -> IdMap:
+    if f"{name}_starts" in arrays:
+        return IdMap(require_labels(name, arrays))
+    require(arrays[name].dtype == np.int64 and arrays[name].ndim == 1, name)
+    return IdMap(arrays[name])
 
 
 def pack_lists(name: str, lists: Lists) -> Weights:
@@ -48,10 +52,11 @@ def require_lists(name: str, arrays: Weights, size: int, limit: int) -> Lists:
 
 
 def require_rising(name: str, lists: Lists) -> None:
-    rises = np.ones(len(lists.codes) + 1, bool)
-    np.greater(lists.codes[1:], lists.codes[:-1], out=rises[1:-1])
-    rises[lists.starts] = True
-    require(rises.all(), name)
+    """A code may fail to rise only where a list begins."""
+    (starts, codes), later = lists, lists.codes[1:]
+    falls = sum(np.count_nonzero(later[one] <= codes[one]) for one in spans(len(later), _PIECE))
+    firsts = starts[:-1][(lists.lengths > 0) & (starts[:-1] > 0)]
+    require(falls == np.count_nonzero(codes[firsts] <= codes[firsts - 1]), name)
 
 
 def pack_sparse(name: str, matrix: Sparse) -> Weights:
@@ -91,7 +96,8 @@ def require_floats(arrays: Weights, shapes: Iterable[tuple[str, tuple[int, ...]]
     for name, shape in shapes:
         array = arrays[name]
         require(array.dtype == np.float32 and array.shape == shape, name)
-        require(np.isfinite(array).all(), name)
+        flat = array.reshape(-1)
+        require(all(np.isfinite(flat[one]).all() for one in spans(len(flat), _PIECE)), name)
 
 
 def require(holds: object, name: str) -> None:

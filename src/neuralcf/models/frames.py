@@ -24,13 +24,13 @@ def columns_of(
 ) -> Columns:
     """A row for each listed item. `before` and `after` are columns with a value for each list."""
     rows, places = np.nonzero(top.items >= 0)
-    items, ids = top.items[rows, places], known.item_ids.values
+    items, ids = top.items[rows, places], known.item_ids
     columns = {name: values[rows] for name, values in before.items()}
-    columns |= {"item_id": ids[items], "score": top.scores[rows, places], "rank": places + 1}
+    columns |= {"item_id": ids.take(items), "score": top.scores[rows, places], "rank": places + 1}
     columns |= {} if known.item_names is None else {"item_name": known.item_names[items]}
     columns |= {name: values[rows] for name, values in (after or {}).items()}
     if reasons is not None:
-        lists = (ids[codes].tolist() for each in reasons for codes in each)
+        lists = (ids.take(codes).tolist() for each in reasons for codes in each)
         columns["because"] = np.fromiter(lists, object, len(items))
     return columns
 

@@ -10,6 +10,7 @@ from neuralcf.arrays import Array, Floats, Lists, Weights, popularity
 from neuralcf.data.features import Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.labels import Labels
 from neuralcf.models import file_format
 from neuralcf.timeline import Histories, Timeline
 from neuralcf.training.run import Record
@@ -75,11 +76,11 @@ class Known:
         return len(self.item_ids)
 
     def packed(self) -> Weights:
-        arrays = file_format.pack_lists("seen", self.seen)
-        arrays |= file_format.pack_labels("user_ids", self.user_ids.values)
-        arrays |= file_format.pack_labels("item_ids", self.item_ids.values)
+        arrays = file_format.pack_lists("seen", self.seen) | {"popularity": self.popularity}
+        arrays |= file_format.pack_labels("user_ids", self.user_ids.packed())
+        arrays |= file_format.pack_labels("item_ids", self.item_ids.packed())
         if self.item_names is not None:
-            arrays |= file_format.pack_labels("item_names", self.item_names)
+            arrays |= file_format.pack_labels("item_names", Labels.of(self.item_names))
         if self.times:
             arrays |= file_format.pack_lists("timeline", self.times.lists)
             arrays["timeline_moments"] = self.times.moments
@@ -93,8 +94,9 @@ class Known:
 
     @classmethod
     def unpacked(cls, arrays: Weights, document: dict[str, Any]) -> "Known":
-        users, items = (file_format.unpack_labels(f"{s}_ids", arrays) for s in ("user", "item"))
-        names = file_format.unpack_labels("item_names", arrays) if "item_names" in arrays else None
+        users, items = (file_format.require_ids(f"{s}_ids", arrays) for s in ("user", "item"))
+        has_names = "item_names" in arrays
+        names = file_format.require_labels("item_names", arrays).all() if has_names else None
         file_format.require(len(users) and len(items), "the ids")
         file_format.require(names is None or len(names) == len(items), "item_names")
         seen = file_format.require_lists("seen", arrays, len(users), len(items))
@@ -117,4 +119,8 @@ class Known:
             for side, specs in dict(document.get("features", {})).items()
         }
         facts = names, document["reading"], times, clock, confidences, features
-        return cls(IdMap(users), IdMap(items), seen, *facts)
+        known = cls(users, items, seen, *facts)
+        if "popularity" in arrays:  # Counting it anew would be most of a command's time.
+            file_format.require_floats(arrays, [("popularity", (len(items),))])
+            vars(known)["popularity"] = arrays["popularity"]
+        return known

@@ -34,10 +34,8 @@ class Lister(Fitted):
             users, codes = self.user_ids_, np.arange(known.n_users, dtype=np.int32)
         else:
             codes = known.user_ids.encode(users := as_id_array(users))
-        labels, is_strict = (
-            self.user_ids_[codes],
-            _check_unknown("on_unknown", on_unknown) == "error",
-        )
+        labels = known.user_ids.take(codes)
+        is_strict = _check_unknown("on_unknown", on_unknown) == "error"
         if np.count_nonzero(codes < 0):
             if is_strict:
                 answers.known_codes(known.user_ids, users, "user", _ADVICE)
@@ -64,7 +62,7 @@ class Lister(Fitted):
         items = self.item_ids_ if items is None else as_id_array(items)
         codes = answers.known_codes(self.known_.item_ids, items, "item")
         top = answers.nearest_items(self.similarity_, codes, ask)
-        return columns_of(top, self.known_, {"similar_to": self.item_ids_[codes]})
+        return columns_of(top, self.known_, {"similar_to": self.known_.item_ids.take(codes)})
 
     def scorer_in(self, context: Context) -> Scorer:
         if context is None:

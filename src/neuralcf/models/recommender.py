@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from neuralcf.arrays import Array, Floats
 from neuralcf.checks import one_of
 from neuralcf.engines.gpu.devices import device_named
@@ -98,7 +96,7 @@ class Recommender(Lister):
     def seen(self, user: Any) -> Array:
         """The items that a user had in training."""
         codes = answers.known_codes(self.known_.user_ids, [user], "user")
-        return np.asarray(self.item_ids_[self.known_.seen.take(codes).codes])
+        return self.known_.item_ids.take(self.known_.seen.take(codes).codes)
 
     def embeddings(self, of: str = "items") -> "pd.DataFrame":
         """A vector for each of the `"items"` or `"users"`, with their ids as the index."""

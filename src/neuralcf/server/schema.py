@@ -32,7 +32,10 @@ class Filters(BaseModel):
 
 class Wish(Filters):
     user: Id | None = None
-    history: History | None = Field(default=None, description="Someone new's items, oldest first.")
+    # Not `History | None`, which an older FastAPI does not take for a list in a query.
+    history: list[Id] | None = Field(
+        default=None, max_length=MOST_HISTORY, description="Someone new's items, oldest first."
+    )
     exclude_seen: bool = True
     explain: int = Field(
         default=0, ge=0, le=10, description="How many reasons to give for each item."

@@ -23,6 +23,8 @@ class Service:
     def __init__(self, model: Model) -> None:
         self.model, self.known = model, model.known_
         # Whatever has to be built or compiled is, before anyone waits for it.
+        self.known.user_ids.prepare()
+        self.known.item_ids.prepare()
         user, item = str(model.user_ids_[0]), str(model.item_ids_[0])
         self.for_users([user, user], Ask(10))
         self.recommend(Wish(user=user, allow=[item]))

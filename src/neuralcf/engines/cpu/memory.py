@@ -7,6 +7,7 @@ whatever reaches a kernel has been checked in Python.
 import math
 import operator
 import platform
+import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from neuralcf.arrays import Array
+from neuralcf.engines.cpu.compiling import inlined
 
 Pointer: TypeAlias = Any
 
@@ -25,6 +27,7 @@ LINE = 16
 _INT32 = ir.IntType(32)
 _IS_X86 = platform.machine().lower() in {"x86_64", "amd64"}
 _FLUSH_DENORMALS = 0x8040
+_THREAD = threading.local()
 
 
 def padded(width: int, unit: int) -> int:
@@ -42,6 +45,14 @@ def aligned(*shape: int, dtype: Any = np.float32) -> Array:
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
     return np.asarray(raw[start : start + size].view(dtype).reshape(shape))
+
+
+def borrowed_zeros(size: int, dtype: Any) -> Array:
+    """This thread's own, for one kernel that leaves them zero. Clearing new ones costs more."""
+    size *= np.dtype(dtype).itemsize
+    if len(getattr(_THREAD, "zeros", ())) <= size:
+        _THREAD.zeros = np.zeros(size + 1, np.uint8)
+    return np.asarray(_THREAD.zeros[:size].view(dtype))
 
 
 def instruction(typer: Any) -> Any:
@@ -116,6 +127,13 @@ def prefetch(_: Any, pointer: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, reading, keep, data)
 
     return types.void(pointer), emit
+
+
+@inlined
+def prefetch_all(floats: Pointer, count: int) -> None:
+    for at in range(0, count, LINE):
+        prefetch(floats + at)
+    prefetch(floats + (count - 1))
 
 
 @instruction

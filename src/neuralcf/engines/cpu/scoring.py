@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neuralcf.arrays import Codes, Floats, Lists, Offsets, Weights
+from neuralcf.engines.cpu.ceilings import Ceilings
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
 from neuralcf.engines.cpu.matrices import (
     NO_FLOOR,
@@ -23,15 +24,16 @@ from neuralcf.engines.cpu.matrices import (
     product,
     zeros_like,
 )
-from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded
-from neuralcf.engines.cpu.threads import in_parallel, spans
+from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded, prefetch_all
+from neuralcf.engines.cpu.threads import at_once, spans
 from neuralcf.engines.cpu.tower import floor_of, squash
 from neuralcf.engines.cpu.vector import WIDTH, at_least, load, splat, store
 from neuralcf.engines.network import ACTIVATIONS, Network
 from neuralcf.engines.scorer import VectorScorer
 
 PANEL = 6 * WIDTH
-_VALUES_A_THREAD = 2_000_000
+_VALUES_A_THREAD, _VALUES_IN_CACHE = 2_000_000, 4_000_000
+_FEW_USERS, _ITEMS_AHEAD = 3, 12
 
 
 class Head(NamedTuple):
@@ -95,6 +97,7 @@ class EmbeddingScorer(VectorScorer):
         self.users = self._rows(users, user_half)
         self.items = self._rows(items, item_half)
         self.panels = cache(partial(_panels_of, self.items))  # Shared with the scorers of guests.
+        self.rounded = cache(partial(Ceilings.of, self.items, self.depth))
 
     def _rows(self, blocks: Sequence[Floats], half: Floats) -> Floats:
         if len(blocks) == 1 and not (half.shape[1] or self.depth % WIDTH):
@@ -112,9 +115,16 @@ class EmbeddingScorer(VectorScorer):
             room = room_for(self.head)
             _score_all(rows, panels, span.start, span.stop, self.depth, self.head, room, scores)
 
-        threads = max(1, min(self.threads, panels.size // _VALUES_A_THREAD))
-        in_parallel(score, spans(len(panels), -(-len(panels) // threads)), threads)
+        at_once(score, spans(len(panels), -(-len(panels) // self._busy_threads())))
         return scores
+
+    def ceilings(self, users: Codes) -> Floats | None:
+        if not (self.is_linear and len(users) <= _FEW_USERS and self.items.size > _VALUES_IN_CACHE):
+            return None
+        return self.rounded().above(self.user_rows(users), self._busy_threads())
+
+    def _busy_threads(self) -> int:
+        return max(1, min(self.threads, self.items.size // _VALUES_A_THREAD))
 
     def listed(self, users: Codes, items: Lists) -> Floats:
         scores = np.zeros(len(items.codes) + WIDTH, np.float32)
@@ -125,9 +135,9 @@ class EmbeddingScorer(VectorScorer):
 
 def _panels_of(rows: Floats) -> Floats:
     panels = aligned(-(-len(rows) // PANEL), rows.shape[1], PANEL)
-    for column in range(PANEL):
-        items = rows[column::PANEL]
-        panels[: len(items), :, column] = items
+    whole, rest = divmod(len(rows), PANEL)
+    panels[:whole] = rows[: whole * PANEL].reshape(whole, PANEL, rows.shape[1]).swapaxes(1, 2)
+    panels[whole:, :, :rest] = rows[whole * PANEL :].T
     return panels
 
 
@@ -207,6 +217,8 @@ def _score_listed(
         for first in range(lists.starts[number], end, PANEL):
             count = min(PANEL, end - first)
             for column in range(count):
+                coming = lists.codes[min(first + column + _ITEMS_AHEAD, end - 1)]
+                prefetch_all(address(items[coming]), items.shape[1])
                 item = address(items[lists.codes[first + column]])
                 scores[first + column] = dot(user, item, half)
                 for unit in range(head.widths[0]):

@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets, tally
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address, integer
+from neuralcf.engines.cpu.memory import Pointer, address, borrowed_zeros, integer
 from neuralcf.engines.cpu.vector import WIDTH, load, store
 
 
@@ -78,7 +78,7 @@ def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
     room = int(np.minimum(work_of(left, right), columns).sum()) + 1
     starts = np.zeros(left.lists.size + 1, np.int64)
     codes, values = np.empty(room, np.int32), np.empty(room, np.float32)
-    _fill_sparse(left, right, np.zeros(columns, np.float32), starts, codes, values)
+    _fill_sparse(left, right, borrowed_zeros(columns, np.float32), starts, codes, values)
     return Sparse(Lists(starts, codes[: starts[-1]]), values[: starts[-1]])
 
 

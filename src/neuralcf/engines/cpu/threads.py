@@ -43,6 +43,24 @@ def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int
         return list(pool.map(work, jobs))
 
 
+def at_once(work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
+    """For jobs of a millisecond, which is what starting a thread can take. One runs on this one."""
+    first, *others = jobs
+    pending = [_standing_pool(os.getpid()).submit(work, job) for job in others]
+    work(first)
+    for job, future in zip(others, pending, strict=True):
+        if future.cancel():  # The pool is busy with other callers.
+            work(job)
+        else:
+            future.result()
+
+
+@cache
+def _standing_pool(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(usable_cores())
+
+
 @contextmanager
 def pool_of(threads: int) -> Iterator[ThreadPoolExecutor]:
     """Ctrl-C does not wait for running jobs, which may be compiling or deep in a solver."""

@@ -1,12 +1,13 @@
 """The one filter-and-top-k, which recommending, evaluating and validating all use."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address, integer
+from neuralcf.engines.cpu.memory import Pointer, address, borrowed_zeros, integer
 from neuralcf.engines.cpu.sampling import random_below
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.engines.cpu.vector import WIDTH, any_reaches, load
@@ -18,6 +19,7 @@ _LOW_BITS = 2**31 - 1
 _EMPTY = -(2**63)
 _BARRED, _LOSES_TIES, _EXCLUDED = 1, 2, 4  # An item's roles, as bits.
 _FEW_ALLOWED = 1 / 16
+_LONGEST_BY_CEILINGS, _SPARES = 1000, 64
 _NO_CODES = np.empty(0, np.int32)
 
 
@@ -56,12 +58,21 @@ def top_k(
             lists: Lists | None = Lists.of_rows(np.tile(allowed, (len(who), 1)))
         else:
             lists = None if candidates is None else candidates.take(places)
-        lists, scores = (lists, scorer.listed(who, lists)) if lists else scorer.shortlist(who, k)
         left_out = None if excluded is None else excluded.take(who)
         losers = None if targets is None else targets.take(places)
-        return best_of(
-            scores, lists, scorer.n_items, k, excluded=left_out, targets=losers, barred=barred
-        )
+        best = partial(best_of, n_items=scorer.n_items, excluded=left_out, barred=barred)
+        if (
+            lists is None
+            and k <= _LONGEST_BY_CEILINGS
+            and (tops := scorer.ceilings(who)) is not None
+        ):
+            likely = best(tops, None, k=2 * k + _SPARES)
+            few = Lists.of_rows(likely.items).where(likely.items.ravel() >= 0)
+            top = best(scorer.listed(who, few), few, k=k, targets=losers)
+            if (top.scores[:, -1] > likely.scores[:, -1]).all():  # So no other item can be in it.
+                return top
+        lists, scores = (lists, scorer.listed(who, lists)) if lists else scorer.shortlist(who, k)
+        return best(scores, lists, k=k, targets=losers)
 
     def rank(span: slice) -> Top:
         places = np.arange(span.start, span.stop)
@@ -96,7 +107,7 @@ def best_of(
     count = len(scores) if items is None else items.size
     nothing, keys = Lists(np.zeros(count + 1, np.int64), _NO_CODES), np.empty((count, k), np.int64)
     stride = scores.shape[1] if items is None else 0
-    roles = np.zeros(n_items, np.uint8) if barred is None else barred.astype(np.uint8)
+    roles = borrowed_zeros(n_items, np.uint8) if barred is None else barred.astype(np.uint8)
     marks, room = (excluded or nothing, targets or nothing), np.empty(2 * k + WIDTH, np.int64)
     _select(scores.ravel(), items or nothing, stride, *marks, roles, room, keys)
     keys.sort()

@@ -159,6 +159,17 @@ def load(_: Any, pointer: Any) -> Any:
 
 
 @instruction
+def load_bytes(_: Any, pointer: Any) -> Any:
+    """Signed bytes, as floats."""
+
+    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
+        place = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(8), WIDTH).as_pointer())
+        return builder.sitofp(builder.load(place, align=1), _FLOATS)
+
+    return _VECTOR(pointer), emit
+
+
+@instruction
 def store(_: Any, pointer: Any, vector: Any) -> Any:
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
         builder.store(arguments[1], builder.bitcast(arguments[0], _FLOATS.as_pointer()), align=4)

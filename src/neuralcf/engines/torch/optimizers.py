@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, optim
 
+from neuralcf.engines.cpu.touched import TouchedRows
 from neuralcf.engines.network import ADAM_DECAYS, EPSILON, RMSPROP_DECAY, Recipe
 
 _DENSE: dict[str, Callable[..., optim.Optimizer]] = {
@@ -19,7 +20,12 @@ _DENSE: dict[str, Callable[..., optim.Optimizer]] = {
 class Optimizer:
     def __init__(self, recipe: Recipe, dense: list[Tensor], tables: list[Tensor]) -> None:
         self.recipe, self.tables, self.steps = recipe, tables, torch.zeros(1)
-        self.moments = [table.new_zeros(2, *table.shape) for table in tables]
+        self.moments = [table.new_zeros(len(table), 2, table.shape[1]) for table in tables]
+        self.compiled = [
+            TouchedRows(table.detach().numpy(), moments.numpy(), recipe) if table.is_cpu else None
+            for table, moments in zip(tables, self.moments, strict=True)
+        ]
+        """On a CPU, PyTorch takes several times as long to pick rows out and put them back."""
         self.dense = _DENSE[recipe.optimizer]([{"params": dense}], lr=recipe.learning_rate)
         # A step along no gradient makes the state, so that a checkpoint can be copied into it.
         for weight in dense:
@@ -41,11 +47,14 @@ class Optimizer:
             self.dense.param_groups[0]["capturable"] = torch.cuda.is_current_stream_capturing()
         self.dense.step()
         self.dense.zero_grad()
-        for table, (squares, means) in zip(self.tables, self.moments, strict=True):
-            if table.grad is not None:
-                gradient, table.grad = table.grad.coalesce(), None
-                rows = gradient.indices()[0]
-                direction = self._direction(gradient.values(), rows, squares, means)
+        for table, moments, compiled in zip(self.tables, self.moments, self.compiled, strict=True):
+            gradient, table.grad = table.grad, None
+            if gradient is not None and compiled:
+                touched = gradient._indices()[0].numpy(), gradient._values().contiguous().numpy()
+                compiled.step(*touched, int(self.steps))
+            elif gradient is not None:
+                rows = (gradient := gradient.coalesce()).indices()[0]
+                direction = self._direction(gradient.values(), rows, *moments.unbind(1))
                 table.index_add_(0, rows, direction, alpha=-self.recipe.learning_rate)
 
     def _direction(self, gradient: Tensor, rows: Tensor, squares: Tensor, means: Tensor) -> Tensor:
