@@ -53,8 +53,8 @@ class IdMap:
     decoded, and a table for looking ids up is built, only once enough was asked for that to pay.
     """
 
-    def __init__(self, ids: Array | Labels) -> None:
-        self._ids, self._asked = ids, 0
+    def __init__(self, ids: Array | Labels, *, is_numbered: bool = False) -> None:
+        self._ids, self._asked, self._is_numbered = ids, 0, is_numbered
         self._size = len(ids.starts) - 1 if isinstance(ids, Labels) else len(ids)
         self.is_numeric = not isinstance(ids, Labels) and ids.dtype.kind == "i"
 
@@ -94,7 +94,14 @@ class IdMap:
             order = np.argsort(keys, kind="stable")
         codes = np.empty(len(distinct), np.int32)
         codes[order] = np.arange(len(distinct))
-        return cls(distinct[order]), codes
+        return cls(distinct[order], is_numbered=True), codes
+
+    def subset(self, codes: Array) -> tuple["IdMap", Codes]:
+        """`numbering` for the ids of some rising codes."""
+        ids = self.values[codes]
+        if self._is_numbered and (self.is_numeric or as_integers(ids) is None):
+            return IdMap(ids, is_numbered=True), np.arange(len(ids), dtype=np.int32)
+        return IdMap.numbering(ids)
 
     def __len__(self) -> int:
         return self._size

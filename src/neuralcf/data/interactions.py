@@ -94,7 +94,7 @@ class Interactions:
         places -= 1
         return places
 
-    @property
+    @cached_property
     def by_user(self) -> Lists:
         """The items of each user's rows, as they lie."""
         return Lists.grouped(self.users, self.items, self.n_users)
@@ -208,7 +208,9 @@ class Interactions:
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:
     """The map of the ids in use, the codes under it, and the old code of each new one."""
     used = np.flatnonzero(tally(codes, len(ids)))
-    kept, new_codes = IdMap.numbering(ids.values[used])
+    kept, new_codes = ids.subset(used)
+    if len(used) == len(ids) and np.array_equal(used, new_codes):
+        return kept, codes, used
     table = np.empty(len(ids), np.int32)
     table[used] = new_codes
     return kept, table[codes], used[np.argsort(new_codes)]

@@ -77,5 +77,7 @@ def newest_rows(
 
 def newest_pairs(events: Interactions, random: np.random.Generator) -> Array:
     """Mark the rows of each user's newest item, for users with more than one item."""
-    newest = events.items[newest_rows(events, random)]
-    return np.asarray(events.items == np.where(events.seen.lengths > 1, newest, -1)[events.users])
+    (starts, items), lengths = events.by_user, events.by_user.lengths
+    has_several = items.take(starts[:-1], mode="clip") != items[starts[1:] - 1]
+    newest = np.where(has_several, items[newest_rows(events, random)], -1)
+    return np.asarray(items == np.repeat(newest, lengths))
