@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -209,3 +210,9 @@ def test_evaluation_leaves_out_the_rows_that_training_did(command):
     assert ncf.evaluate(ncf.load("m.ncf"), "test.csv").counts["pairs"] == 1
     rated = ncf.Popularity().fit(ncf.read(planted().assign(rating=5), min_rating=4))
     assert ncf.evaluate(rated, "test.csv").counts["pairs"] == 2
+
+
+@pytest.mark.parametrize("name", ["", "recommend", "train", "paper neumf"])
+def test_help_gives_no_switch_a_value(command, name):
+    shown = command(f"{name} --help").out
+    assert "--help" in shown and not re.search(r"--\S+ +(-\w +)?<(bool|list)", shown)

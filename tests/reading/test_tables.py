@@ -12,7 +12,9 @@ import pytest
 from scipy import sparse
 
 from neuralcf.data.reading import read
-from neuralcf.errors import DataError, SettingError
+from neuralcf.data.reading.feature_tables import read_feature_table
+from neuralcf.data.reading.id_lists import read_item_ids
+from neuralcf.errors import DataError, NeuralCFWarning, SettingError
 
 NOON = datetime(2024, 1, 3, 12, tzinfo=timezone(timedelta(hours=2)))
 
@@ -124,6 +126,31 @@ def test_a_workbook(tmp_path, rows):
     with pytest.raises(DataError, match=r"--sheet.*'old', 'sales'"):
         read(path)
     assert rows(read(path, sheet="old")) == [(1, 2)]
+
+
+def test_each_reader_takes_its_own_sheet_of_a_workbook(tmp_path, rows):
+    sheets = {
+        "orders": [["customer", "sku"], [1, "a"], [2, "b"]],
+        "customers": [["customer", "town"], [1, "Ely"], [3, "Rye"]],
+        "products": [["sku", "name"], ["a", "Axe"], ["c", "Cup"]],
+    }
+    path = save_workbook(tmp_path / "a.xlsx", **sheets)
+    events = read(path, names=path)
+    assert (rows(events), events.item_names.tolist()) == ([(1, "a"), (2, "b")], ["Axe", ""])
+    assert read_feature_table(path, "user", "").ids.values.tolist() == [1, 3]
+    assert read_feature_table(path, "item", "").ids.values.tolist() == ["a", "c"]
+    assert read_item_ids(path) == ["a", "c"]
+    save_workbook(path, orders=sheets["orders"], stock=[["a"], ["c"]])
+    with pytest.raises(DataError, match="has the items: save by itself one of 'orders', 'stock'"):
+        read_item_ids(path)
+
+
+def test_a_total_under_a_table_of_features_is_no_item(write):
+    table = "sku,brand,price\n1,a,2.5\n2,b,4\n"
+    with pytest.warns(NeuralCFWarning, match="is a total"):
+        found = read_feature_table(write(table + "Total,,6.5\n,,\n"), "item", "")
+    assert (found.ids.values.tolist(), found.columns["price"].tolist()) == ([1, 2], [2.5, 4])
+    assert "Total" in read_feature_table(write(table + "Total,c,3\n"), "item", "").ids.values
 
 
 def test_importing_is_light_and_reading_needs_no_pyarrow(tmp_path, write):

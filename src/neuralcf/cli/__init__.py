@@ -54,13 +54,23 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     note(f"Note: {message}")
 
 
+def _tidy_help(command: Any) -> None:
+    """Typer shows a switch as if it took a `<bool>`, and a repeatable option as a `<list[str]>`."""
+    for option in command.get_params(typer.Context(command)):
+        if option.param_type_name == "option" and (option.is_flag or option.multiple):
+            option.metavar = option.metavar or ("" if option.is_flag else "TEXT")
+    for inner in getattr(command, "commands", {}).values():
+        _tidy_help(inner)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", NeuralCFWarning)
             warnings.showwarning = _show_warning
-            status = app(list(arguments) or ["--help"], "neuralcf", standalone_mode=False)
+            _tidy_help(command := typer.main.get_command(app))
+            status = command.main(list(arguments) or ["--help"], "neuralcf", standalone_mode=False)
         return int(status or 0)
     except NeuralCFError as error:
         note(f"Error: {error}")

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ _BLANKS = {"", "NA", "N/A", "NaN", "nan", "NULL", "null", "None"}
 # Among words these may be categories, so they are blanks only among numbers or dates.
 _NO_NUMBER = re.compile(r"(?i)n/?a|nan|nat|null|none|[+-]?inf(inity)?|[-?]|\\N|#N/A|#[A-Z/0]+[!?]")
 _AMOUNT = re.compile(r"[-+$€£¥\s]*\d[\d.,\s]*[%$€£¥]?")
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 _MANY_AMOUNTS, _AMOUNTS_SHARE = 32, 0.9
 
 
@@ -44,11 +45,14 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
     if isinstance(source, pd.DataFrame):
         coded = [str(name).strip() for name in source.select_dtypes("category")]
         source, columns = _without_lists(source)
-    with open_table(source, Options(item="id", name=heading or None)) as table:
+    with open_table(source, Options(item="id", name=heading or None), side) as table:
         if not any(table.sample):
             raise DataError(f"{table.label} has no rows")
         key, loaded = id_column(table, side, heading), table.load(range(len(table.names)))
     has_id = ~loaded[key].blank()
+    if has_id.any() and _is_total(loaded, key, last := int(np.flatnonzero(has_id)[-1])):
+        has_id[last], message = False, f"the last row of {table.label} is a total, and is left out"
+        warnings.warn(message, NeuralCFWarning, stacklevel=2)
     if not has_id.any():
         raise DataError(f"{table.label} has no {side} ids in its column {table.names[key]!r}")
     ids, codes = as_ids(loaded[key].take(has_id), table.names[key])
@@ -68,6 +72,13 @@ def read_feature_table(source: Any, side: str, heading: str) -> FeatureTable:
             )
     cells = {name: one.by_row(one.values)[firsts] for name, one in given.items() if name in columns}
     return FeatureTable(ids, _spelled({name: one[firsts] for name, one in columns.items()}, cells))
+
+
+def _is_total(columns: Sequence[Column], key: int, row: int) -> bool:
+    """An item that is really called Total is told by a word in any other cell."""
+    cells = [one.take(np.arange(len(one)) == row).as_text().values[0] for one in columns]
+    name = cells.pop(key)
+    return bool(_TOTAL.fullmatch(name)) and all(_AMOUNT.fullmatch(one) for one in cells if one)
 
 
 def _spelled(columns: Columns, cells: Columns) -> SpelledColumns:

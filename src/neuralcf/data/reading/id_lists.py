@@ -27,7 +27,7 @@ def read_item_ids(path: FilePath) -> list[str]:
             return _item_column(source)
         is_workbook = first_bytes(file).startswith(WORKBOOKS)
         if is_workbook:
-            file = sheet_as_csv(file, label, folder, None)
+            file = sheet_as_csv(file, label, folder, None, "item")
         text = as_utf8(file, label, folder, "utf-8" if is_workbook else None)[0].read_text("utf-8")
         if re.match(r'\s*(\[\s*)?\{\s*"', text):
             return _item_column(source)
@@ -42,7 +42,7 @@ def read_item_ids(path: FilePath) -> list[str]:
 
 def _item_column(source: FilePath, first: str = "id", second: str | None = None) -> list[str]:
     """The header is the line that has these two headings, whatever stands above it."""
-    with open_table(source, Options(item=first, name=second, header=True)) as table:
+    with open_table(source, Options(item=first, name=second, header=True), "item") as table:
         (column,) = table.load([id_column(table, "item")])
     return [text for text in column.as_text().values if text]
 

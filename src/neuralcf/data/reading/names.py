@@ -38,7 +38,8 @@ def id_column(table: Table, role: str, heading: str = "", taken: int | None = No
 
 def names_from_table(item_ids: IdMap, item_column: str, options: Options) -> Array:
     """The names in `options.names`, a table with a column of item ids."""
-    with open_table(options.names, Options(item="id", name=options.name or "name")) as table:
+    columns = Options(item="id", name=options.name or "name")
+    with open_table(options.names, columns, "item") as table:
         if options.name is not None:
             name = locate(table, options.name, "name")
         elif len(table.names) == 2 or not table.has_header:

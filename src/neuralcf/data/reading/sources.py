@@ -31,13 +31,14 @@ class _Stream:
 
 
 @contextmanager
-def open_table(source: Any, options: Options) -> Iterator[Table]:
+def open_table(source: Any, options: Options, about: str = "events") -> Iterator[Table]:
+    """`about` may also be "user" or "item". It picks a workbook's sheet."""
     import pandas as pd
 
     sparse = sys.modules.get("scipy.sparse")
     if isinstance(source, str | os.PathLike):
         with opened(source) as (path, label, folder), _scratch(folder, label) as scratch:
-            yield _open_file(path, label, options, scratch)
+            yield _open_file(path, label, options, scratch, about)
     elif isinstance(source, pd.DataFrame):
         yield _open_frame(source)
     elif sparse and sparse.issparse(source) and source.ndim == 2:
@@ -67,14 +68,14 @@ def _scratch(folder: Path, label: str) -> Iterator[Scratch]:
         raise DataError(f"cannot read {label}: {reason}") from error
 
 
-def _open_file(path: Path, label: str, options: Options, scratch: Scratch) -> Table:
+def _open_file(path: Path, label: str, options: Options, scratch: Scratch, about: str) -> Table:
     if first_bytes(path, 64)[8:].startswith(b'{"__metadata__":{"neuralcf"'):
         raise DataError(f"{label} is a trained model, and a log is needed here")
     if first_bytes(path).startswith(PARQUET):
         parquet = "read_parquet(?, hive_partitioning = false)"
         return typed_table(scratch, label, "Parquet", parquet, literal_path(path))
     if first_bytes(path).startswith(WORKBOOKS):
-        path = sheet_as_csv(path, label, scratch.folder, options.sheet)
+        path = sheet_as_csv(path, label, scratch.folder, options.sheet, about)
         table = open_delimited(path, label, replace(options, separator=","), scratch)
         return replace(table, format="workbook")
     path, encoding = as_utf8(path, label, scratch.folder, options.encoding)

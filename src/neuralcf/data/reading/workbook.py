@@ -8,8 +8,11 @@ from neuralcf.data.reading.options import option
 from neuralcf.data.reading.vocabulary import candidates
 from neuralcf.errors import DataError
 
+_TOP_ROWS = 30
 
-def sheet_as_csv(path: Path, label: str, folder: Path, sheet: str | None) -> Path:
+
+def sheet_as_csv(path: Path, label: str, folder: Path, sheet: str | None, about: str) -> Path:
+    """`about` is "events", "user" or "item": what the wanted sheet has a row for."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -24,13 +27,22 @@ def sheet_as_csv(path: Path, label: str, folder: Path, sheet: str | None) -> Pat
         ) from error
     filled = [rows for rows in sheets if rows]
     if len(filled) > 1:
-        filled = [rows for rows in filled if any(candidates("user", row) for row in rows[:30])]
+        best = max(_fit(rows, about) for rows in filled)
+        filled = [rows for rows in filled if _fit(rows, about) == best]
     if len(filled) != 1:
-        raise DataError(
-            f"cannot tell which sheet of {label} has the rows: "
-            f"set {option('sheet')} to one of {', '.join(map(repr, titles))}"
-        )
+        what, names = "rows" if about == "events" else f"{about}s", ", ".join(map(repr, titles))
+        how = f"set {option('sheet')} to" if about == "events" else "save by itself"
+        raise DataError(f"cannot tell which sheet of {label} has the {what}: {how} one of {names}")
     target = folder / "sheet"
     with target.open("w", encoding="utf-8", newline="") as copy:
         csv.writer(copy, lineterminator="\n").writerows(filled[0])
     return target
+
+
+def _fit(rows: list[list[str]], about: str) -> int:
+    """A log's header names users and items. A table about one of them does not name the other."""
+    top = rows[:_TOP_ROWS]
+    named = {role for role in ("user", "item") if any(candidates(role, row) for row in top)}
+    if about == "events":
+        return len(named) * ("user" in named)
+    return int(named == {about})
