@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -60,15 +60,15 @@ def _contents(path: FilePath, memory_map: bool | None) -> tuple[dict[str, Any], 
     try:
         if memory_map is None:  # Windows cannot replace a file that is mapped.
             memory_map = os.name == "posix" and source.stat().st_size >= LARGE_FILE
-        with safe_open(source, "numpy") as file:
-            metadata, arrays = _mapped(source) if memory_map else (file.metadata(), {})
-            document = json.loads(metadata[_KEY])
+        with safe_open(source, "numpy"), source.open("rb") as file:  # The first checks the layout.
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            document = json.loads(header.pop("__metadata__")[_KEY])
             if document["format"] > FORMAT_VERSION:
                 raise ModelFileError(
                     f"{path} has format version {document['format']}, and this release reads up "
                     f"to {FORMAT_VERSION}: upgrade neuralcf"
                 )
-            arrays = arrays or {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            arrays = _arrays(file, header, memory_map)
         return document, arrays, document.pop("checksum" if document["format"] >= 3 else "sha256")
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error}") from error
@@ -76,17 +76,20 @@ def _contents(path: FilePath, memory_map: bool | None) -> tuple[dict[str, Any], 
         raise ModelFileError(f"{path} is not a neuralcf model file, or is damaged") from error
 
 
-def _mapped(source: Path) -> tuple[dict[str, str], Weights]:
-    """safetensors' own reader copies. Writing to these arrays never changes the file."""
-    data = np.asarray(np.memmap(source, np.uint8, "c"))
-    start = 8 + int(data[:8].view("<u8")[0])
-    header, arrays = json.loads(data[8:start].tobytes()), {}
-    metadata = header.pop("__metadata__")
+def _arrays(file: BinaryIO, header: dict[str, Any], memory_map: bool) -> Weights:
+    """safetensors' own reader cannot map, and copies slowly. Writing to these changes no file."""
+    start, arrays = file.tell(), {}
+    mapped = np.asarray(np.memmap(file, np.uint8, "c")) if memory_map else None
     for name, entry in header.items():
         kind, (first, end) = entry["dtype"], entry["data_offsets"]
-        values = data[start + first : start + end].view(f"<{kind[0].lower()}{int(kind[1:]) // 8}")
-        arrays[name] = np.require(values.reshape(entry["shape"]), requirements="A")
-    return metadata, arrays
+        if mapped is None:
+            file.seek(start + first)
+            data = np.fromfile(file, np.uint8, end - first)
+        else:
+            data = mapped[start + first : start + end]
+        dtype = bool if kind == "BOOL" else f"<{kind[0].lower()}{int(kind[1:]) // 8}"
+        arrays[name] = np.require(data.view(dtype).reshape(entry["shape"]), requirements="A")
+    return arrays
 
 
 def _checksum(document: dict[str, Any], arrays: Weights) -> str:
