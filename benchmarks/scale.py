@@ -5,7 +5,6 @@ python benchmarks/scale.py [--keep FOLDER] [--only log,neumf,...] [100k] [1M] [1
 
 import argparse
 import json
-import math
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
@@ -20,15 +19,13 @@ from neuralcf.text import table
 MOST_GROWTH = 13
 MOST_GB = {("neumf", "20M"): 2, ("neumf", "100M"): 8, ("fusion", "10M"): 8}
 AT_ANY_SIZE, MOST_ROWS = ("log", "neumf", "fusion"), 10_000_000
-LONGEST_FIT = 60  # A fit is left out if the size before suggests that it would take longer.
 
 
-def measure(size, names, folder, earlier):
+def measure(size, names, folder):
     """{(model, feature, interface or peer): seconds}, and the peak memory of `train` in GB."""
     path, found, is_huge = log_in(folder, size), {}, rows_of(size) > MOST_ROWS
     for name in names:
-        before = earlier.get((name, "fit", "Python"), math.inf if earlier else 0)
-        if name in AT_ANY_SIZE or not (is_huge or 10 * before > LONGEST_FIT):
+        if name in AT_ANY_SIZE or not is_huge:
             found |= kept(folder / f"{size}-{name}.json", jobs.measure, name, path)
     theirs = {} if is_huge else kept(folder / f"{size}-peers.json", peers, path)
     return found | {key: seconds for key, seconds in theirs.items() if key[0] in names}
@@ -78,11 +75,11 @@ def main():
     parser.add_argument("sizes", nargs="*", default=["100k", "1M", "10M"])
     parser.add_argument("--only", default=",".join(["log", *jobs.FITS]))
     parser.add_argument("--keep", type=Path, help="a folder in which logs and figures are reused")
-    arguments, report, results, found = parser.parse_args(), Report(), {}, {}
+    arguments, report, results = parser.parse_args(), Report(), {}
     with tempfile.TemporaryDirectory() as name:
         folder = arguments.keep or Path(name)
         for size in arguments.sizes:
-            results[size] = found = measure(size, arguments.only.split(","), folder, found)
+            results[size] = measure(size, arguments.only.split(","), folder)
     keys = dict.fromkeys(key for found in results.values() for key in found)
     order = list(dict.fromkeys(key[:2] for key in keys))
     rows = [

@@ -35,10 +35,8 @@ ASKED = {
     "ials": ["--factors", "64", "--epochs", "5", "--patience", "none"],
 }
 """The models that are also asked and updated, with the options that train them."""
-LARGEST_IN_FULL, LARGEST_IN_BOTH = (
-    1e8,
-    1e9,
-)  # In bytes. Past these, some long jobs take one interface.
+# In bytes. Past these, some long jobs take one interface.
+LARGEST_IN_FULL, LARGEST_IN_BOTH = 1e8, 1e9
 
 
 def timed(work):
