@@ -120,10 +120,10 @@ def test_epochs_learn_and_go_on_from_a_restored_state():
 
     (first,), state = epochs(0), trainer.state()
     assert sum(done) == pytest.approx(1)
-    losses, weights = epochs(1, 2, 3), trainer.weights()
+    losses, weights = epochs(1, 2, 3, 4), trainer.weights()
     assert losses[-1] < 0.9 * first
     trainer.restore(state)
-    assert epochs(1, 2, 3) == pytest.approx(losses, rel=1e-4)
+    assert epochs(1, 2, 3, 4) == pytest.approx(losses, rel=1e-4)
     for name, weight in trainer.weights().items():
         np.testing.assert_allclose(weight, weights[name], atol=1e-4)
 

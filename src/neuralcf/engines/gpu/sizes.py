@@ -39,7 +39,7 @@ class ProgramSize(NamedTuple):
 def program_size(plan: Plan, scored: int) -> ProgramSize:
     """A small batch is cut finely, to keep more cores busy."""
     if is_wide(plan):
-        return ProgramSize(64, 32)
+        return ProgramSize(64, num_stages=1)
     widest = max(*plan.tiles, plan.factor_tile)
     return ProgramSize(min(tile_for(scored // 128), 128, _NARROW_TILE // widest))
 

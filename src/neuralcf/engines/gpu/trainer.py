@@ -119,12 +119,17 @@ class FusedTrainer(Trainer):
         with launching_on(self.device):
             for span in spans(len(samples.users), room):
                 count = span.stop - span.start
-                self.staged.fill(samples.take(span))
+                self.staged.fill(self._grouped(samples.take(span)))
                 if count == room:
                     self.replay(partial(self._take_steps, room))
                 else:
                     self._take_steps(count)
                 advance(count)
+
+    def _grouped(self, samples: Samples) -> Samples:
+        """Within a huge batch, a user's rows go together, so that the cache serves all but one."""
+        is_one_batch = self.batch == len(self.staged.users)
+        return samples.take(samples.users.argsort()) if is_one_batch else samples
 
     def _take_steps(self, count: int) -> None:
         steps = -(-count // self.batch)
