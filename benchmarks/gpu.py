@@ -18,7 +18,7 @@ if SMOKE:
 import numpy as np
 import pandas as pd
 import torch
-from harness import HERE, Report, paper_file, seconds
+from harness import HERE, Report, epoch_seconds, paper_file, seconds
 
 import neuralcf as ncf
 from neuralcf.arrays import Lists
@@ -163,6 +163,12 @@ def time_to_quality(report, events, test, negatives, device):
     report.add("ML-1M to HR@10 0.675", measured, "2 s", bool(hits >= 0.675 and took < 2))
 
 
+def other_models(report, events, device):
+    for model in ncf.IALS(), ncf.History(), ncf.DeepFM(), ncf.LightGCN():
+        there, here = (epoch_seconds(model, events, 1, device=one) for one in (str(device), "cpu"))
+        report.add(f"An epoch of {type(model).__name__}", f"{there:.2f} s; on the CPU {here:.2f} s")
+
+
 def main():
     report, large = Report(), generated(*ML_20M)
     if SMOKE:
@@ -181,6 +187,7 @@ def main():
     steps(report, events, large, device)
     top_ten(report, large, ML_20M[1], device)
     time_to_quality(report, events, test, negatives, device)
+    other_models(report, events, device)
     if SMOKE:
         print("The script works. Its figures mean nothing, and the tests were only collected.")
     else:

@@ -16,12 +16,13 @@ from triton.runtime import JITFunction, driver
 
 from neuralcf.engines.cpu.scoring import Head
 from neuralcf.engines.gpu.head import DeviceHead
-from neuralcf.engines.gpu.trainer import WIDE_TYPES, FusedTrainer
+from neuralcf.engines.gpu.trainer import FusedTrainer
+from neuralcf.engines.gpu.wide import TYPES
 from neuralcf.engines.network import Network, Recipe
 
 
 def compile_instead_of_launching(kernels, capability=90):
-    WIDE_TYPES["cpu"] = WIDE_TYPES["cuda"]
+    TYPES["cpu"] = TYPES["cuda"]
     target = GPUTarget("cuda", capability, 32)
     driver.set_active(
         SimpleNamespace(
@@ -52,5 +53,5 @@ if __name__ == "__main__":
     compile_instead_of_launching(kernels)
     for case in json.loads(sys.argv[1]):
         launch_all(*case)
-        print(json.dumps({kernel.name: kernel.metadata.shared for kernel in kernels}))
+        print(json.dumps([kernel.metadata.shared for kernel in kernels]))
         kernels.clear()

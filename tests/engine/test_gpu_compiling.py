@@ -23,5 +23,5 @@ def test_narrow_and_wide_kernels_compile_and_fit_in_shared_memory(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, env=settings)
     assert done.returncode == 0, done.stderr
     found = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [len(kernels) for kernels in found] == [3] * len(CASES)
-    assert max(size for kernels in found for size in kernels.values()) <= LEAST_SHARED_MEMORY
+    assert [len(kernels) for kernels in found] == [3, 8]
+    assert max(size for kernels in found for size in kernels) <= LEAST_SHARED_MEMORY

@@ -44,7 +44,7 @@ def assert_same_training(network, recipe, count, scale=1):
     trainer.train(Samples(*columns), lambda _: None)
     expected_loss, expected = train_in_torch(network, recipe, start, plan)
     # A GPU's products round their inputs, which now and then switches a ReLU on or off.
-    tolerance = (0.2 if trainer.traces else 0.1) if ON_CUDA else 2e-4
+    tolerance = (0.2 if trainer.wide else 0.1) if ON_CUDA else 2e-4
     assert trainer.loss.sum().item() / trainer.batch == pytest.approx(
         expected_loss, rel=tolerance / 10
     )

@@ -8,6 +8,31 @@ import triton.language as tl
 
 
 @triton.jit
+def rows_of(
+    row: tl.tensor,
+    samples: "tuple[tl.tensor, ...]",
+    number: tl.tensor,
+    count: tl.tensor,
+    sizes: "tuple[tl.tensor, ...]",
+    plan: tl.constexpr,
+) -> "tuple[tl.tensor, ...]":
+    """Of batch `number` of `count` samples: the rows in the table, weights, and which are there.
+
+    `sizes` has the size of a batch, and the table's first row of a user and of an item.
+    """
+    sample = row // 2 if plan.loss == "bpr" else row
+    at = number * sizes[0] + sample
+    live = (sample < sizes[0]) & (at < count)
+    users, items, rivals, weights = samples
+    user, item = tl.load(users + at, live, 0), tl.load(items + at, live, 0)
+    weight = tl.load(weights + at, live, 0.0)
+    if plan.loss == "bpr":
+        item = tl.where(row % 2 == 0, item, tl.load(rivals + at, live, 0))
+        weight = tl.where(row % 2 == 0, tl.abs(weight), -tl.abs(weight))
+    return user.to(tl.int64) + sizes[1], item.to(tl.int64) + sizes[2], weight, live
+
+
+@triton.jit
 def factors_of(
     table: tl.tensor, user: tl.tensor, item: tl.tensor, plan: tl.constexpr
 ) -> "tuple[tl.tensor, ...]":

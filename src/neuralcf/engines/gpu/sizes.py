@@ -1,14 +1,15 @@
 """What the fused step can train, and the sizes that suit it. This module loads without PyTorch."""
 
 from itertools import pairwise
-from typing import NamedTuple
 
 from neuralcf.engines.gpu.layout import Plan, tile_for
 from neuralcf.engines.network import Network, Recipe
 
 _MOST_LAYERS, WIDEST = 8, 256
 _NARROW_UNITS, _NARROW_WEIGHTS = 256, 12_288
-_NARROW_TILE = 8192
+_NARROW_TILE, _WIDE_ROWS = 8192, 32
+WIDE_TILE = 128, 64, 32, 4, 3
+"""The rows, columns and depth of a tile of a wide layer's product, its warps and its stages."""
 
 _CPU_BATCH, _CPU_RATE = 256, 0.001
 # On MovieLens-1M, 2,400 steps an epoch validate as well as the CPU's 19,000, and 1,200 do not.
@@ -28,20 +29,11 @@ def is_wide(plan: Plan) -> bool:
     return sum(plan.tiles) > _NARROW_UNITS or weights > _NARROW_WEIGHTS
 
 
-class ProgramSize(NamedTuple):
-    rows: int
-    strip: int = 64
-    """The units of a wide layer that are worked on together."""
-    num_warps: int = 4
-    num_stages: int = 2
-
-
-def program_size(plan: Plan, scored: int) -> ProgramSize:
+def rows_a_program(plan: Plan, scored: int) -> int:
     """A small batch is cut finely, to keep more cores busy."""
-    if is_wide(plan):
-        return ProgramSize(64, num_stages=1)
-    widest = max(*plan.tiles, plan.factor_tile)
-    return ProgramSize(min(tile_for(scored // 128), 128, _NARROW_TILE // widest))
+    most = _WIDE_ROWS if is_wide(plan) else 128
+    widest = max(*plan.tiles[-is_wide(plan) :], plan.factor_tile)
+    return min(tile_for(scored // 128), most, _NARROW_TILE // widest)
 
 
 def default_batch_and_rate(positives: int, negatives: int = 4) -> tuple[int, float]:

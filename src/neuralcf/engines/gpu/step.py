@@ -7,46 +7,31 @@ weight, so every program sees the same ones.
 import triton
 import triton.language as tl
 
-from neuralcf.engines.gpu import tower, wide
-from neuralcf.engines.gpu.embeddings import factors_of, inputs_of, scatter, scatter_inputs
+from neuralcf.engines.gpu import tower
+from neuralcf.engines.gpu.embeddings import factors_of, inputs_of, rows_of, scatter, scatter_inputs
 from neuralcf.engines.gpu.functions import losses_and_slopes
 
 
 @triton.jit(do_not_specialize=["number", "count"])
 def find_gradients(
     table: tl.tensor,
-    operands: tl.tensor,
     gradients: tl.tensor,
-    traces: "tuple[tl.tensor, ...] | None",
-    users: tl.tensor,
-    items: tl.tensor,
-    rivals: tl.tensor,
-    weights: tl.tensor,
+    wide: "tuple[tl.tensor, ...] | None",
+    samples: "tuple[tl.tensor, ...]",
+    number: tl.tensor,
+    count: tl.tensor,
+    sizes: "tuple[tl.tensor, ...]",
     touched: tl.tensor,
     claims: tl.tensor,
     steps: tl.tensor,
     loss: tl.tensor,
-    number: tl.tensor,
-    count: tl.tensor,
-    batch: tl.tensor,
-    first_user: tl.tensor,
-    first_item: tl.tensor,
     l2: tl.tensor,
     plan: tl.constexpr,
     rows: tl.constexpr,
-    strip: tl.constexpr,
 ) -> None:
-    """Work on batch `number` of `count` samples. `wide` explains `operands` and `traces`."""
+    """A wide tower is left to others: `wide` has its last layer's values, and gets the deltas."""
     row = tl.program_id(0) * rows + tl.arange(0, rows)
-    sample = row // 2 if plan.loss == "bpr" else row
-    at = number * batch + sample
-    live = (sample < batch) & (at < count)
-    user, item = tl.load(users + at, live, 0), tl.load(items + at, live, 0)
-    weight = tl.load(weights + at, live, 0.0)
-    if plan.loss == "bpr":
-        item = tl.where(row % 2 == 0, item, tl.load(rivals + at, live, 0))
-        weight = tl.where(row % 2 == 0, tl.abs(weight), -tl.abs(weight))
-    user, item = user.to(tl.int64) + first_user, item.to(tl.int64) + first_item
+    user, item, weight, live = rows_of(row, samples, number, count, sizes, plan)
 
     # Of all who claim a table row, one's store lands last, and that one will update the row.
     scored = tl.num_programs(0) * rows
@@ -64,13 +49,16 @@ def find_gradients(
     if plan.factors > 0:
         mine, its, output = factors_of(table, user, item, plan)
         scores += tl.sum(mine * its * output, 1)
-    if traces is not None:
-        scores += wide.forward(table, operands, traces, user, item, plan, strip)
-    elif plan.half > 0:
-        columns = tl.arange(0, plan.tiles[0])
-        values = tower.forward(table, inputs_of(table, user, item, columns, plan), plan)
-        top_at = plan.layers_at[plan.depth] + tl.arange(0, plan.tiles[plan.depth])
-        top, top_weights = values[plan.depth], tl.load(table + top_at)[None, :]
+    if plan.half > 0:
+        columns, units = tl.arange(0, plan.tiles[0]), tl.arange(0, plan.tiles[plan.depth])
+        if wide is None:
+            values = tower.forward(table, inputs_of(table, user, item, columns, plan), plan)
+            top = values[plan.depth]
+        else:
+            top_places = tower.grid(row.to(tl.int64), plan.tiles[plan.depth])
+            top = tl.load(wide[0] + top_places).to(tl.float32)
+        top_at = plan.layers_at[plan.depth] + units
+        top_weights = tl.load(table + top_at)[None, :]
         scores += tl.sum(top * top_weights, 1)
 
     losses, slopes = losses_and_slopes(scores, weight, plan, rows)
@@ -80,12 +68,16 @@ def find_gradients(
         scatter(table, gradients, user + plan.bias_at, slopes, live, l2, plan)
         scatter(table, gradients, item + plan.bias_at, slopes, live, l2 + 2, plan)
     slopes, live = slopes[:, None], live[:, None]
-    if traces is not None:
-        wide.backward(table, operands, gradients, traces, user, item, slopes, live, l2, plan, strip)
-    elif plan.half > 0:
+    if plan.half > 0:
         tl.atomic_add(gradients + top_at, tl.sum(top * slopes, 0), sem="relaxed")
-        delta = tower.backward(table, gradients, values, slopes * top_weights, plan)
-        scatter_inputs(table, gradients, user, item, columns, delta, live, l2, plan)
+        if wide is None:
+            delta = tower.backward(table, gradients, values, slopes * top_weights, plan)
+            scatter_inputs(table, gradients, user, item, columns, delta, live, l2, plan)
+        else:
+            delta = tower.deltas_of(
+                slopes * top_weights, top, gradients, units, plan, plan.depth - 1
+            )
+            tl.store(wide[1] + top_places, delta)
     if plan.factors > 0:
         mine, its, output = factors_of(table, user, item, plan)
         column = tl.arange(0, plan.factor_tile)

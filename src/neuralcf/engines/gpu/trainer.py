@@ -5,26 +5,25 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from neuralcf.arrays import Array, Floats, Lists, Weights
+from neuralcf.engines.cpu.memory import padded
 from neuralcf.engines.cpu.optimizers import MOMENTS
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.gpu.functions import constant
 from neuralcf.engines.gpu.graphs import Replay
 from neuralcf.engines.gpu.layout import Plan, places, tile_for
 from neuralcf.engines.gpu.sampling import Sampler, Samples
-from neuralcf.engines.gpu.sizes import is_wide, program_size
+from neuralcf.engines.gpu.sizes import WIDE_TILE, is_wide, rows_a_program
 from neuralcf.engines.gpu.step import find_gradients
 from neuralcf.engines.gpu.tensors import download, launching_on, upload
 from neuralcf.engines.gpu.update import update
+from neuralcf.engines.gpu.wide import WideTower
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.engines.trainer import Trainer
 
-_ROWS_A_REPLAY, _MOST_STEPS_A_REPLAY = 1 << 19, 32
-_WEIGHTS_AN_UPDATE = 1024
-WIDE_TYPES = {"cuda": torch.bfloat16, "cpu": torch.float32}
-"""Triton's interpreter cannot multiply bfloat16."""
+_ROWS_A_REPLAY, _MOST_STEPS_A_REPLAY = 1 << 20, 128
+_WEIGHTS_AN_UPDATE = 512
 
 
 class FusedTrainer(Trainer):
@@ -42,9 +41,10 @@ class FusedTrainer(Trainer):
         self._constant_plan = constant(plan)
         arity = 1 + (recipe.loss == "bpr")
         self.batch = max(1, recipe.batch_size // arity)
-        self.size = program_size(plan, arity * self.batch)
-        self.programs = -(-arity * self.batch // self.size.rows)
-        scored, zeros = self.programs * self.size.rows, partial(torch.zeros, device=device)
+        scored, zeros = arity * self.batch, partial(torch.zeros, device=device)
+        self.rows = rows_a_program(plan, scored)
+        scored = padded(scored, WIDE_TILE[0] if is_wide(plan) else self.rows)
+        self.programs = scored // self.rows
 
         shape = plan.tower_rows() + n_users + n_items, plan.width
         self.tables = zeros(1 + MOMENTS[recipe.optimizer], *shape, dtype=torch.float32)
@@ -55,12 +55,10 @@ class FusedTrainer(Trainer):
         )
         self.loss = zeros(self.programs, dtype=torch.float64)
         """A sum for each program, since additions to one place would queue."""
-        self.tower = self.operands = self.tables[0, : plan.tower_rows()].view(-1)
-        self.traces: tuple[Tensor, ...] | None = None
-        if is_wide(plan):
-            self.operands = torch.zeros_like(self.tower, dtype=WIDE_TYPES[device.type])
-            widths = [plan.tiles[0], *np.repeat(plan.tiles[1:], 2)]
-            self.traces = tuple(zeros(scored, width, dtype=self.operands.dtype) for width in widths)
+        self.tower = self.tables[0, : plan.tower_rows()].view(-1)
+        self.wide = (
+            WideTower(plan, scored, self.tables[0], self.gradients) if is_wide(plan) else None
+        )
 
         # Shared embeddings pay only as factors.
         l2 = np.array([recipe.user_l2, recipe.item_l2]) * [1, not network.shared]
@@ -139,20 +137,19 @@ class FusedTrainer(Trainer):
         self.steps.add_(steps)
 
     def _find_gradients(self, number: int, count: int) -> None:
-        plan, traces, first_user = self.plan, self.traces, self.plan.tower_rows()
-        if traces:
-            self.operands.copy_(self.tower)
+        wide, first_user = self.wide, self.plan.tower_rows()
+        sizes = self.batch, first_user, first_user + self.n_users
+        batch = tuple(self.staged), number, count, sizes
+        if wide:
+            wide.forward(batch)
         find_gradients[(self.programs,)](
-            *(self.tables, self.operands, self.gradients, traces, *self.staged),
-            *(self.touched, self.claims, self.steps, self.loss, number, count, self.batch),
-            *(first_user, first_user + self.n_users, self.l2, self._constant_plan),
-            **self.size._asdict(),
+            *(self.tables, self.gradients, wide and (wide.values[-1], wide.deltas[-1]), *batch),
+            *(self.touched, self.claims, self.steps, self.loss, self.l2, self._constant_plan),
+            self.rows,
             enable_fp_fusion=True,
         )
-        if traces:  # One long product is far cheaper than each program adding a whole matrix.
-            for layer in range(plan.depth):
-                sums = traces[2 * layer].T @ traces[2 * layer + 1]
-                self.gradients.view(-1)[plan.matrix(layer)].copy_(sums.view(-1))
+        if wide:
+            wide.backward(batch, self.l2)
 
     def _update(self, number: int) -> None:
         recipe, tower_rows, members = self.recipe, self.plan.tower_rows(), len(self.touched)
