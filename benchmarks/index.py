@@ -20,7 +20,7 @@ TIMES, RECALL, USERS = 20, 0.95, 500
 def measure(name, model, users, report):
     def lists_and_seconds():
         lists = model.recommend(users)
-        return lists, timed(lambda: model.recommend(users)), median(model.recommend, users[:50])
+        return lists, median(model.recommend, [users] * 3), median(model.recommend, users[:50])
 
     exact, *slow = lists_and_seconds()
     took = timed(lambda: model.build_index(RECALL, progress=False))

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,16 +30,21 @@ def main():
 
 
 def epochs(networks, report):
+    """Our epochs are short, so they are timed before and after each peer's, over the same noise."""
     events = ncf.read(TRAIN)
     for factors, layers, times in networks:
-        name = f"Epoch, {factors} factors, {list(layers)}"
-        ours = epoch_seconds(ncf.NeuMF(factors=factors, layers=layers), events)
-        theirs = peer("torch_epoch", path=TRAIN, factors=factors, layers=layers)
-        report.speed(f"{name}: PyTorch loop", ours, theirs, times)
+        own = partial(epoch_seconds, ncf.NeuMF(factors=factors, layers=layers), events)
+        loop = partial(peer, "torch_epoch", path=TRAIN, factors=factors, layers=layers)
+        peers, ours, theirs = {"PyTorch loop": (loop, times)}, [own()], {}
         if factors == 8:
-            report.speed(f"{name}: RecBole", ours, peer("recbole_epoch", path=TRAIN), 60)
-            alone = epoch_seconds(ncf.NeuMF(), events, threads=1)
-            report.speed(f"{name}: one thread", ours, alone, 1.6)
+            peers["RecBole"] = partial(peer, "recbole_epoch", path=TRAIN), 60
+            peers["one thread"] = partial(own, threads=1), 1.6
+        for name, (job, target) in peers.items():
+            theirs[name] = job(), target
+            ours.append(own())
+        for name, figures in theirs.items():
+            what = f"Epoch, {factors} factors, {list(layers)}: {name}"
+            report.speed(what, np.median(ours), *figures)
 
 
 def trained(report):

@@ -6,6 +6,7 @@ from scipy.stats import chisquare, spearmanr
 
 from neuralcf.arrays import Lists
 from neuralcf.engines.cpu.sampling import distinct_unseen
+from neuralcf.engines.cpu.shuffle import shuffle
 from neuralcf.engines.cpu.trainer import NetworkTrainer
 from neuralcf.engines.network import Network, Recipe
 
@@ -91,3 +92,11 @@ def test_distinct_unseen_is_uniform():
     seen = Lists.of_rows(np.tile([2, 3, 11], (4000, 1)))
     counts = np.bincount(distinct_unseen(seen, 5, 20, 1).codes)
     assert chisquare(np.delete(counts, [2, 3, 11])).pvalue > 0.001
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 64, 65, 1000, 200_001])
+def test_a_shuffle_is_numpys_and_leaves_the_generator_as_that_does(count):
+    ours, theirs = np.random.default_rng(count), np.random.default_rng(count)
+    shuffle(values := np.arange(count, dtype=np.uint32), ours)
+    assert values.tolist() == theirs.permutation(count).tolist()
+    assert ours.bit_generator.state == theirs.bit_generator.state

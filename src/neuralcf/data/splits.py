@@ -10,6 +10,7 @@ from neuralcf.checks import whole
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.reading import read
 from neuralcf.data.times import instant
+from neuralcf.engines.cpu.shuffle import shuffle
 from neuralcf.errors import DataError, NeuralCFWarning
 from neuralcf.text import counted
 
@@ -69,8 +70,9 @@ def newest_rows(
     rows = np.flatnonzero(marks)
     if not np.diff(events.users[rows]).all():
         # Of tied rows, the last in a shuffle of all rows wins. A seed's split must never change.
-        random.shuffle(rows := np.arange(len(events), dtype=np.min_scalar_type(len(events))))
-        rows = rows[marks[rows]]
+        numbers = np.arange(1, len(events) + 1, dtype=np.min_scalar_type(max(len(events), 2**31)))
+        shuffle(np.multiply(numbers, marks, out=numbers), random)
+        rows = numbers[numbers > 0] - 1
     np.put(newest, events.users[rows], rows)
     return newest
 
