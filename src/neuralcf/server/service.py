@@ -26,7 +26,7 @@ class Service:
         self.known.user_ids.prepare()
         self.known.item_ids.prepare()
         user, item = str(model.user_ids_[0]), str(model.item_ids_[0])
-        self.for_users([user, user], Ask(10))
+        self.for_users([user] * 8, Ask(10))  # Several are scored in another way than one.
         self.recommend(Wish(user=user, allow=[item]))
         self.recommend(Wish(history=[item], explain=1))
         self.similar(Likeness(item=item))

@@ -61,12 +61,9 @@ def top_k(
         left_out = None if excluded is None else excluded.take(who)
         losers = None if targets is None else targets.take(places)
         best = partial(best_of, n_items=scorer.n_items, excluded=left_out, barred=barred)
-        if (
-            lists is None
-            and k <= _LONGEST_BY_CEILINGS
-            and (tops := scorer.ceilings(who)) is not None
-        ):
-            likely = best(tops, None, k=2 * k + _SPARES)
+        ceilings = scorer.ceilings(who) if lists is None and k <= _LONGEST_BY_CEILINGS else None
+        if ceilings is not None:
+            likely = best(ceilings, None, k=2 * k + _SPARES)
             few = Lists.of_rows(likely.items).where(likely.items.ravel() >= 0)
             top = best(scorer.listed(who, few), few, k=k, targets=losers)
             if (top.scores[:, -1] > likely.scores[:, -1]).all():  # So no other item can be in it.
