@@ -1,45 +1,83 @@
 """A team of processes, on torch.distributed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cache
+from itertools import count
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
 
 from neuralcf.engines.team import Team, Value
+
+_JOBS = count()
 
 
 @contextmanager
 def joined(device: torch.device | None) -> Iterator["ProcessTeam"]:
     """Join the processes that torchrun started. A group that the caller made is left standing."""
-    is_ours = not dist.is_initialized()
-    if device is not None and device.type == "cuda":
+    on_gpu = device is not None and device.type == "cuda"
+    if on_gpu:
         torch.cuda.set_device(device)
-    if is_ours:
-        dist.init_process_group("nccl" if device is not None and device.type == "cuda" else "gloo")
+    with _default_group("nccl" if on_gpu else "gloo"), closing(ProcessTeam()) as team:
+        yield team
+        dist.barrier(team.group)
+
+
+@contextmanager
+def _default_group(backend: str) -> Iterator[None]:
+    if dist.is_initialized():
+        yield
+        return
+    store, rank, size = _meeting_place()
+    # Under the same keys, a second job would find the addresses of the first.
+    store = dist.PrefixStore(f"neuralcf/{next(_JOBS)}", store)  # type: ignore[attr-defined]
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
     try:
-        yield ProcessTeam()
-        if is_ours:  # Gloo's threads need the interpreter's lock, which closing the group may hold.
-            dist.barrier()
+        yield
     finally:
-        if is_ours:
-            dist.destroy_process_group()
+        dist.destroy_process_group()
+
+
+@cache
+def _meeting_place() -> tuple[Any, int, int]:
+    """Kept for all jobs, since the first process may be the one that hosts it."""
+    store, rank, size = next(rendezvous("env://"))
+    return store, rank, size
+
+
+def _backends_of(group: Any) -> list[Any]:
+    return [group._get_backend(device) for device in group._device_types]
 
 
 class ProcessTeam(Team):
+    """It has a group of its own, whose threads end when it closes.
+
+    Those of the default group may live on, since PyTorch's modules keep references to it. One that
+    frees a message while Python exits aborts the process.
+    """
+
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.group = dist.new_group(timeout=_backends_of(dist.group.WORLD)[0].options._timeout)
+
+    def close(self) -> None:
+        # Dropped last: in PyTorch 2.4, a group waits for its threads with the lock that they need.
+        backends = _backends_of(self.group)
+        dist.destroy_process_group(self.group)
+        del self.group, backends
 
     def everyone(self, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, self.group)
         return values
 
     def collected_at(self, rank: int, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.size if self.rank == rank else []
-        dist.gather_object(value, values or None, rank)
+        dist.gather_object(value, values or None, rank, self.group)
         return values
 
     def sum_gradients(self, dense: list[Tensor], tables: list[Tensor]) -> None:
@@ -49,7 +87,7 @@ class ProcessTeam(Team):
         counts = [*dense, *tables][0].new_zeros(len(sparse), self.size)
         counts[:, self.rank] = counts.new_tensor([len(one.values()) for one in sparse])
         message = torch.cat([one.flatten() for one in (counts, *own)])
-        dist.all_reduce(message)
+        dist.all_reduce(message, group=self.group)
         counts, *sums = message.split([one.numel() for one in (counts, *own)])  # type: ignore[no-untyped-call]
         for weight, gradient in zip(dense, sums, strict=True):
             weight.grad = gradient.view_as(weight)
@@ -62,7 +100,7 @@ class ProcessTeam(Team):
         rows = torch.cat([gradient.indices().T.int().view(torch.float32), gradient.values()], 1)
         rows = torch.nn.functional.pad(rows, (0, 0, 0, max(sizes) - len(rows)))
         parts = [torch.empty_like(rows) for _ in sizes]
-        dist.all_gather(parts, rows)
+        dist.all_gather(parts, rows, self.group)
         rows = torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
         numbers = rows[:, 0].view(torch.int32).long()[None]
         return torch.sparse_coo_tensor(numbers, rows[:, 1:], gradient.shape, check_invariants=False)

@@ -1,0 +1,75 @@
+"""Joining and leaving a team. The members run this file, and assert for themselves."""
+
+import faulthandler
+import time
+from datetime import timedelta
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from neuralcf.engines.team import team_of
+
+from .test_autograd import torchrun
+
+THREADS = Path("/proc/self/task")
+
+
+@pytest.mark.skipif(not THREADS.exists(), reason="finds the threads in /proc")
+def test_members_join_and_leave_cleanly():
+    process = torchrun(__name__, cwd=Path(__file__).parents[2], stdout=PIPE, stderr=PIPE)
+    out, err = process.communicate()
+    assert (process.returncode, out.count("left cleanly")) == (0, 2), err
+
+
+def thread_ids():
+    return {path.name for path in THREADS.iterdir()}
+
+
+def no_thread_that_carried_a_tensor_outlives_the_job():
+    """One that did could drop its tensor while Python exits, which aborts the process."""
+    with team_of(True, None) as team:
+        held = dist.group.WORLD  # As PyTorch's own modules do, when an optimiser imports them.
+        assert team.total(1) == 2
+        during = thread_ids()
+    time.sleep(0.1)  # A joined thread is listed for a moment longer.
+    assert during - thread_ids()
+    assert held._get_sequence_number_for_group() == 0  # It carried nothing.
+
+
+def jobs_follow_one_another_whoever_is_late():
+    for job in range(4):
+        with team_of(True, None) as team:
+            assert team.everyone(team.rank + job) == [job, job + 1]
+        assert not dist.is_initialized()
+        time.sleep(0.2 * (team.rank == job % 2))
+
+
+def leaving_waits_for_a_message_on_its_way():
+    """The thread that carries it needs the interpreter's lock, so leaving must not hold that."""
+    with pytest.raises(KeyError), team_of(True, None) as team:
+        time.sleep(0.3 * team.rank)
+        dist.all_reduce(torch.ones(3), group=team.group, async_op=True)
+        time.sleep(0.1)
+        raise KeyError
+
+
+def the_callers_group_is_left_standing():
+    dist.init_process_group("gloo", timeout=timedelta(hours=3))
+    for _ in range(2):
+        with team_of(True, None) as team:
+            assert team.total(1) == 2
+            assert team.group._get_backend(torch.device("cpu")).options._timeout.seconds == 3 * 3600
+    assert dist.get_world_size() == 2
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later(60, exit=True)
+    no_thread_that_carried_a_tensor_outlives_the_job()
+    jobs_follow_one_another_whoever_is_late()
+    leaving_waits_for_a_message_on_its_way()
+    the_callers_group_is_left_standing()
+    print("left cleanly")
