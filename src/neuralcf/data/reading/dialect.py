@@ -11,12 +11,11 @@ from functools import cached_property
 
 from neuralcf.data.reading.options import COLUMN_OPTIONS, Options, option
 from neuralcf.data.reading.values import NUMBER, holds_dates, holds_numbers
-from neuralcf.data.reading.vocabulary import candidates, plain
+from neuralcf.data.reading.vocabulary import TOP_ROWS, candidates, plain
 from neuralcf.data.times import looks_like_date
 from neuralcf.errors import DataError
 
 _SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # In a tie the first wins: 1;2;4,5 has three cells.
-_LONGEST_TITLE = 30
 
 
 @dataclass
@@ -48,7 +47,7 @@ class Dialect:
         """The line that names two columns as people, or the options, name them."""
         if self.options.header is False:
             return None
-        for above, row in list(self.rows.items())[:_LONGEST_TITLE]:
+        for above, row in list(self.rows.items())[:TOP_ROWS]:
             if self._known_names(row) >= 2:
                 return above
             if len(row) > 1 and NUMBER.fullmatch(row[0]):  # The rows have begun.

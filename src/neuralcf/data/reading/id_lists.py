@@ -2,18 +2,17 @@
 
 import csv
 import re
-from pathlib import Path
 
 from neuralcf.data.reading.names import id_column
 from neuralcf.data.reading.options import Options
 from neuralcf.data.reading.sources import open_table
-from neuralcf.data.reading.text import PARQUET, WORKBOOKS, as_utf8, first_bytes, opened
-from neuralcf.data.reading.vocabulary import candidates
+from neuralcf.data.reading.text import PARQUET, WORKBOOKS, as_utf8, first_bytes, opened, rereadable
+from neuralcf.data.reading.vocabulary import TOP_ROWS, candidates
 from neuralcf.data.reading.workbook import sheet_as_csv
 from neuralcf.files import FilePath
 
 _SEPARATORS = "\t;,|"
-_TOP_LINES, _LONGEST_HEADER = 30, 100_000
+_LONGEST_HEADER = 100_000
 
 
 def read_item_ids(path: FilePath) -> list[str]:
@@ -21,8 +20,7 @@ def read_item_ids(path: FilePath) -> list[str]:
 
     A title or header above a single column is harmless: it is no item's id.
     """
-    with opened(path) as (file, label, folder):
-        source = path if Path(path).is_file() else file  # A pipe cannot be read twice.
+    with rereadable(path) as source, opened(source) as (file, label, folder):
         if first_bytes(file).startswith(PARQUET):
             return _item_column(source)
         is_workbook = first_bytes(file).startswith(WORKBOOKS)
@@ -57,8 +55,8 @@ def _without_empty_columns(lines: list[str]) -> list[str]:
 
 def _headings(lines: list[str]) -> list[str]:
     """Of a header that names the items' column. Unlike the id "Game, The", it has rows below."""
-    for number, line in enumerate(lines[:_TOP_LINES]):
-        below = lines[number + 1 : number + 1 + _TOP_LINES]
+    for number, line in enumerate(lines[:TOP_ROWS]):
+        below = lines[number + 1 : number + 1 + TOP_ROWS]
         for separator in _SEPARATORS:
             cells = [name for cell in _cells(line, separator) if (name := cell.strip())]
             is_named = candidates("item", cells) or "id" in map(str.lower, cells)

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+TOP_ROWS = 30
+"""A header is looked for among so many rows, since titles may stand above it."""
+
 _USER = "user|customer|cust|client|member|visitor|reviewer|buyer|shopper|person|player|listener"
 _ITEM = "item|product|prod|movie|film|book|article|artist|track|song|game|video|anime|business"
 _ID = "id|no|nr|num|number|key|idx|index|code|uuid"

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from neuralcf.data.ids import spell
 from neuralcf.data.reading.options import option
-from neuralcf.data.reading.vocabulary import candidates
+from neuralcf.data.reading.vocabulary import TOP_ROWS, candidates
 from neuralcf.errors import DataError
-
-_TOP_ROWS = 30
 
 
 def sheet_as_csv(path: Path, label: str, folder: Path, sheet: str | None, about: str) -> Path:
@@ -41,7 +39,7 @@ def sheet_as_csv(path: Path, label: str, folder: Path, sheet: str | None, about:
 
 def _fit(rows: list[list[str]], about: str) -> int:
     """A log's header names users and items. A table about one of them does not name the other."""
-    top = rows[:_TOP_ROWS]
+    top = rows[:TOP_ROWS]
     named = {role for role in ("user", "item") if any(candidates(role, row) for row in top)}
     if about == "events":
         return len(named) * ("user" in named)
