@@ -22,7 +22,7 @@ from harness import HERE, Report, epoch_seconds, paper_file, seconds
 
 import neuralcf as ncf
 from neuralcf.arrays import Lists
-from neuralcf.engines.cpu.scoring import network_scorer
+from neuralcf.engines.cpu.network_rows import network_scorer
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.gpu.devices import describe, resolve
 from neuralcf.engines.gpu.graphs import Replay

@@ -50,8 +50,11 @@ class Lists(NamedTuple):
     def of_keys(cls, keys: Array, size: int, limit: int) -> "Lists":
         """The reverse of `keys`: sorted lists without repeats, from keys in any order."""
         keys = np.sort(keys)
-        owners, codes = np.divmod(keys[np.diff(keys, prepend=-1) != 0], limit)
-        return cls.grouped(owners, codes, size)
+        is_new = np.ones(len(keys), bool)
+        is_new[1:] = keys[1:] != keys[:-1]
+        keys = keys[is_new]
+        starts = keys.searchsorted(np.arange(size + 1, dtype=np.int64) * limit)
+        return cls(starts, (keys % limit).astype(np.int32))
 
     def keys(self, limit: int) -> Offsets:
         """One number for each (list, code), where every code is below `limit`."""

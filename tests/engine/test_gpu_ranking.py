@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from neuralcf.arrays import Lists
-from neuralcf.engines.cpu.scoring import EmbeddingScorer, network_scorer
+from neuralcf.engines.cpu.network_rows import network_scorer
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.top_k import top_k
 from neuralcf.engines.network import Network
 
@@ -37,7 +38,7 @@ def tied(monkeypatch):
     users[3] = 0
     shares = np.array([0, 1, 0.995, *random.random(USERS - 3)])
     seen = Lists.grouped(*np.nonzero(random.random((USERS, ITEMS)) < shares[:, None]), USERS)
-    source = EmbeddingScorer([users], [items])
+    source = EmbeddingScorer(users, items)
     return source, ranking.DeviceRanker(source, DEVICE), seen
 
 
@@ -56,7 +57,7 @@ def test_top_items_and_ties(tied, k, users, filtered):
 
 def test_a_score_that_is_not_a_number_is_left_out():
     items = np.array([[1], [np.nan], [2]], np.float32)
-    ranker = ranking.DeviceRanker(EmbeddingScorer([items[:1]], [items]), DEVICE)
+    ranker = ranking.DeviceRanker(EmbeddingScorer(items[:1], items), DEVICE)
     assert ranker.top(np.zeros(1, np.int32), 3).items.tolist() == [[2, 0, -1]]
 
 

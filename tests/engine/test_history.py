@@ -168,7 +168,7 @@ def test_head_steps():
 def evidence_and_features(random, items=ITEMS):
     """Two parts, an item signal and a user signal, for three users."""
     tables = [random.normal(5, 3, (3, items)).astype(np.float32) ** 3 for _ in range(2)]
-    parts = [EmbeddingScorer([table], [np.eye(items, dtype=np.float32)]) for table in tables]
+    parts = [EmbeddingScorer(table, np.eye(items, dtype=np.float32)) for table in tables]
     by_item, by_user = random.random((1, items), np.float32), random.random((1, 3), np.float32)
     columns = [torch.stack([standardised(row) for row in torch.tensor(table)]) for table in tables]
     columns += [torch.tensor(one).expand(3, items) for one in (by_item, by_user.T)]

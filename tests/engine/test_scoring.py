@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from neuralcf.arrays import Lists
 from neuralcf.engines.cpu.ceilings import Ceilings
 from neuralcf.engines.cpu.matrices import product
-from neuralcf.engines.cpu.scoring import EmbeddingScorer, network_scorer
+from neuralcf.engines.cpu.network_rows import network_scorer
+from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.top_k import best_of, top_k
 from neuralcf.engines.torch.networks import NCF
 
@@ -69,7 +70,7 @@ def test_no_score_is_above_its_ceiling(n_items, columns, threads, random):
         for n in (3, n_items)
     )
     items[0] = items[0].round()  # Nothing is lost of this one, so only the sums' rounding counts.
-    scorer, everyone = EmbeddingScorer([users], [items]), np.arange(3, dtype=np.int32)
+    scorer, everyone = EmbeddingScorer(users, items), np.arange(3, dtype=np.int32)
     ceilings = Ceilings.of(scorer.items, columns).above(scorer.users, threads)[:, :n_items]
     listed = scorer.listed(everyone, Lists.of_rows(np.indices((3, n_items))[1]))
     assert (ceilings >= listed.reshape(3, -1)).all()
@@ -85,7 +86,7 @@ def test_ranking_under_ceilings_changes_no_list(n_items, is_tied, is_filtered, r
     barred = random.random(n_items) < 0.5 if is_filtered else None
 
     def top(user):
-        who, scorer = np.array([user], np.int32), EmbeddingScorer([users], [items])
+        who, scorer = np.array([user], np.int32), EmbeddingScorer(users, items)
         found = top_k(scorer, who, 7, 1, excluded=seen, targets=targets.take(who), barred=barred)
         return found.items.tolist(), found.scores[found.items >= 0].tolist()
 
@@ -97,5 +98,5 @@ def test_ranking_under_ceilings_changes_no_list(n_items, is_tied, is_filtered, r
 def test_one_user_of_a_large_catalogue_needs_no_pass_over_the_floats(monkeypatch):
     items = np.random.default_rng(0).standard_normal((70_000, 64), np.float32)
     monkeypatch.delattr(EmbeddingScorer, "all")
-    top = top_k(EmbeddingScorer([items], [items]), np.array([5], np.int32), 10, 2)
+    top = top_k(EmbeddingScorer(items, items), np.array([5], np.int32), 10, 2)
     assert top.items[0].tolist() == np.argsort(-items @ items[5])[:10].tolist()

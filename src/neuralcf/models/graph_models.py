@@ -85,7 +85,7 @@ class GraphModel(ComposedModel):
         return shapes
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
-        scorer = EmbeddingScorer([weights["user_factors"]], [weights["item_factors"]])
+        scorer = EmbeddingScorer(weights["user_factors"], weights["item_factors"])
         return scorer.but(fold_in=FoldIn(known.seen))
 
     def has_telling_vectors(self, known: Known) -> bool:

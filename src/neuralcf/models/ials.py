@@ -124,7 +124,7 @@ class IALS(IterativeModel):
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         items = weights["item_factors"]
         fold_in = LeastSquaresFoldIn(items, lambda: self._unseen(known.popularity), self.l2 or 0)
-        return EmbeddingScorer([weights["user_factors"]], [items]).but(fold_in=fold_in)
+        return EmbeddingScorer(weights["user_factors"], items).but(fold_in=fold_in)
 
     def has_telling_vectors(self, known: Known) -> bool:
         return True

@@ -10,7 +10,7 @@ import numpy as np
 from neuralcf.arrays import Floats, Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.fold_in import FoldIn
-from neuralcf.engines.cpu.scoring import network_scorer
+from neuralcf.engines.cpu.network_rows import network_rows, network_scorer
 from neuralcf.engines.cpu.trainer import NetworkTrainer, lanes_for
 from neuralcf.engines.fields import Field
 from neuralcf.engines.gpu.sizes import fits
@@ -86,10 +86,10 @@ class NetworkModel(SampledModel):
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         network = self.network
-        first_item = {name: weights[name][:1] for name in network.widths("item")}
+        names = list(network.widths("user"))
 
         def rows_of(users: Weights) -> Floats:
-            return network_scorer(network, weights | users | first_item).users
+            return network_rows(network, weights | users, "user")
 
         def shift_for(context: Sequence[Field]) -> Floats:
             """A user's row in the scorer is an affine function of the user's weights."""
@@ -97,7 +97,7 @@ class NetworkModel(SampledModel):
             return np.asarray(np.diff(rows_of(network.split("user", both)), axis=0)[0])
 
         def some(users: Any) -> Weights:
-            return {name: weights[name][users] for name in network.widths("user")}
+            return {name: weights[name][users] for name in names}
 
         if known.n_users <= _MOST_USERS_AHEAD:
             scorer = network_scorer(network, weights)

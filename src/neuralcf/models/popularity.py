@@ -20,7 +20,7 @@ class Popularity(Model):
 
     def make_scorer(self, weights: Weights, known: Known) -> Scorer:
         everyone = np.ones((known.n_users, 1), np.float32)
-        scorer = EmbeddingScorer([everyone], [weights["counts"][:, None]])
+        scorer = EmbeddingScorer(everyone, weights["counts"][:, None])
         return scorer.but(fold_in=lambda _, guests: scorer.users[[0] * guests.seen.size])
 
     def check_weights(self, weights: Weights, known: Known) -> None:

@@ -14,7 +14,7 @@ _DIMENSIONS = 64
 
 def by_cosine(vectors: Floats) -> Scorer:
     units = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    return EmbeddingScorer([units], [units])
+    return EmbeddingScorer(units, units)
 
 
 def by_shared_users(known: Known) -> Scorer:

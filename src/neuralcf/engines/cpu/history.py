@@ -70,7 +70,7 @@ class HistoryScorer(EmbeddingScorer):
     def __init__(self, network: HistoryNetwork, weights: Weights, timeline: Timeline) -> None:
         self.network, self.weights, self.timeline = network, weights, timeline
         outputs = weights["output_embeddings"]
-        super().__init__([outputs[:0]], [outputs])
+        super().__init__(outputs[:0], outputs)
 
     def for_guests(self, guests: Histories) -> "HistoryScorer":
         return self.but(timeline=guests.timeline)

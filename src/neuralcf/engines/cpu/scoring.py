@@ -1,8 +1,7 @@
 """Scoring with dot products and towers.
 
 Here the items lie across the vectors, a panel of them at a time, so that no layer needs padding
-and no score needs a sum within a vector. The tower's first layer is split into the user's half and
-the item's half, and each is worked out once.
+and no score needs a sum within a vector.
 """
 
 import threading
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Codes, Floats, Lists, Offsets, Weights
+from neuralcf.arrays import Codes, Floats, Lists, Offsets
 from neuralcf.engines.cpu.ceilings import Ceilings
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
 from neuralcf.engines.cpu.matrices import (
@@ -21,14 +20,13 @@ from neuralcf.engines.cpu.matrices import (
     dot,
     flipped,
     multiply,
-    product,
     zeros_like,
 )
 from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded, prefetch_all
 from neuralcf.engines.cpu.threads import at_once, spans
 from neuralcf.engines.cpu.tower import floor_of, squash
 from neuralcf.engines.cpu.vector import WIDTH, at_least, load, splat, store
-from neuralcf.engines.network import ACTIVATIONS, Network
+from neuralcf.engines.network import ACTIVATIONS
 from neuralcf.engines.scorer import VectorScorer
 
 PANEL = 6 * WIDTH
@@ -48,6 +46,9 @@ class Head(NamedTuple):
         widths = np.array([*(len(weight) for weight, _ in layers), len(output)], np.int64)
         flat = [*(np.vstack(layer).ravel() for layer in layers), output]
         return cls(ACTIVATIONS.index(activation), widths, np.concatenate(flat, dtype=np.float32))
+
+
+_NO_HEAD = Head.of("relu", [], np.empty(0, np.float32))
 
 
 def room_for(head: Head) -> Floats:
@@ -84,28 +85,14 @@ class EmbeddingScorer(VectorScorer):
     """Scores `user . item + head(activation(user's half + item's half))`; the head is optional."""
 
     def __init__(
-        self,
-        users: Sequence[Floats],
-        items: Sequence[Floats],
-        tower: tuple[Floats, Floats, Head] | None = None,
+        self, users: Floats, items: Floats, depth: int | None = None, head: Head = _NO_HEAD
     ) -> None:
-        """`users` and `items` are blocks of columns, which are put side by side."""
-        self.n_items, self.is_linear = len(items[0]), tower is None
-        self.depth = sum(block.shape[1] for block in users)
-        no_head = Head.of("relu", [], np.empty(0, np.float32))
-        user_half, item_half, self.head = tower or (users[0][:, :0], items[0][:, :0], no_head)
-        self.users = self._rows(users, user_half)
-        self.items = self._rows(items, item_half)
+        """The product is of a row's first `depth` columns. Its half begins at the next vector."""
+        self.users, self.items = _in_whole_vectors(users), _in_whole_vectors(items)
+        self.depth, self.head = users.shape[1] if depth is None else depth, head
+        self.n_items, self.is_linear = len(items), head is _NO_HEAD
         self.panels = cache(partial(_panels_of, self.items))  # Shared with the scorers of guests.
         self.rounded = cache(partial(Ceilings.of, self.items, self.depth))
-
-    def _rows(self, blocks: Sequence[Floats], half: Floats) -> Floats:
-        if len(blocks) == 1 and not (half.shape[1] or self.depth % WIDTH):
-            return np.ascontiguousarray(blocks[0], np.float32)  # A mapped file stays where it is.
-        rows = aligned(len(half), padded(self.depth, WIDTH) + padded(half.shape[1], WIDTH))
-        np.concatenate(blocks, axis=1, out=rows[:, : self.depth])
-        rows[:, padded(self.depth, WIDTH) :][:, : half.shape[1]] = half
-        return rows
 
     def all(self, users: Codes) -> Floats:
         panels, rows = self.panels(), self.user_rows(users)
@@ -133,42 +120,20 @@ class EmbeddingScorer(VectorScorer):
         return scores[:-WIDTH]
 
 
+def _in_whole_vectors(table: Floats) -> Floats:
+    if not table.shape[1] % WIDTH:
+        return np.ascontiguousarray(table, np.float32)  # A mapped file stays where it is.
+    rows = aligned(len(table), padded(table.shape[1], WIDTH))
+    rows[:, : table.shape[1]] = table
+    return rows
+
+
 def _panels_of(rows: Floats) -> Floats:
     panels = aligned(-(-len(rows) // PANEL), rows.shape[1], PANEL)
     whole, rest = divmod(len(rows), PANEL)
     panels[:whole] = rows[: whole * PANEL].reshape(whole, PANEL, rows.shape[1]).swapaxes(1, 2)
     panels[whole:, :, :rest] = rows[whole * PANEL :].T
     return panels
-
-
-def network_scorer(network: Network, weights: Weights) -> EmbeddingScorer:
-    n_users, n_items = (
-        len(weights[f"{side}_factors" if network.factors else f"{side}_embeddings"])
-        for side in ("user", "item")
-    )
-    output = weights.get("output_weight", np.ones(network.factors, np.float32))
-    users, items = [], []
-    if network.factors:
-        users.append(weights["user_factors"] * output[: network.factors])
-        items.append(weights["item_factors"])
-    user_bias = weights["output_bias"] + weights.get("user_bias", np.zeros(n_users, np.float32))
-    item_bias = weights.get("item_bias", np.zeros(n_items, np.float32))
-    tower = None
-    if network.layers:
-        output, cut = output[network.factors :], network.halves[0]
-        source = "factors" if network.shared else "embeddings"
-        layers = [(weights[f"{name}_weight"], weights[f"{name}_bias"]) for name in network.hidden]
-        first = layers[0][0] if layers else output[:, None]
-        user_half = product(weights[f"user_{source}"], first[:cut])
-        item_half = product(weights[f"item_{source}"], first[cut:])
-        if layers:
-            head = Head.of(network.activation, layers[1:], output)
-            tower = user_half + layers[0][1], item_half, head
-        else:  # With no hidden layer the tower is linear: a bias for each side.
-            user_bias, item_bias = user_bias + user_half[:, 0], item_bias + item_half[:, 0]
-    users += [user_bias[:, None], np.ones((n_users, 1), np.float32)]
-    items += [np.ones((n_items, 1), np.float32), item_bias[:, None]]
-    return EmbeddingScorer(users, items, tower)
 
 
 @inlined

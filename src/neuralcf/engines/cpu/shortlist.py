@@ -37,18 +37,17 @@ class Shortlister(NamedTuple):
         n_items, seen = len(self.by_popularity), self.seen.take(users)
         lists, votes = sparse_product(self.voters.take(users), self.similar, n_items)
         best = best_of(votes, lists, n_items, self.size, excluded=seen).items
-        popular = np.tile(self.by_popularity[: self.popular], (len(users), 1))
-        chosen = Lists.of_rows(np.hstack([best, popular]))
-        return self.topped_up(
-            users, chosen.where(chosen.codes >= 0).union(seen, n_items), self.size
-        )
+        firsts = np.arange(len(users), dtype=np.int64)[:, None] * n_items
+        popular = firsts + self.by_popularity[: self.popular]
+        keys = np.concatenate([(firsts + best)[best >= 0], popular.ravel(), seen.keys(n_items)])
+        return self.topped_up(users, Lists.of_keys(keys, len(users), n_items), self.size)
 
     def topped_up(self, users: Codes, picked: Lists, least: int) -> Lists:
         """With more popular items for each user who has fewer than `least` unseen ones."""
         seen = self.seen.starts[users + 1] - self.seen.starts[users]
-        wanted = np.minimum(seen + least, len(self.by_popularity)) * (picked.lengths < seen + least)
-        if not wanted.any():
+        if not np.count_nonzero(is_short := picked.lengths < seen + least):
             return picked
+        wanted = np.minimum(seen + least, len(self.by_popularity)) * is_short
         more = np.concatenate([self.by_popularity[:count] for count in wanted])
         return picked.union(Lists.of_lengths(wanted, more), len(self.by_popularity))
 
