@@ -95,4 +95,14 @@ def test_graph_encoders(name):
     np.testing.assert_allclose(torch.cat([users, items])[:, 0].detach(), expected, atol=1e-4)
     nodes = torch.tensor(layers[0], dtype=torch.float64, requires_grad=True)
     encoder.double()
-    assert torch.autograd.gradcheck(encoder.from_neighbours, nodes)
+    assert torch.autograd.gradcheck(encoder.propagate, nodes)
+
+
+def test_a_graph_node_pays_for_each_use_even_at_zero():
+    encoder = lightgcn.LightGCN((3, 2), 2, 1, 1)
+    with torch.no_grad():
+        encoder.user.weight[:] = torch.tensor([[3.0, 4], [0, 0], [1, 1]])
+    paying, _ = encoder(torch.tensor([0, 0, 1]), torch.tensor([0, 1, 1])).paying
+    (cost := paying.square().sum()).backward()
+    assert cost.item() == pytest.approx(2 * 25)
+    np.testing.assert_allclose(encoder.user.weight.grad, [[12, 16], [0, 0], [0, 0]], rtol=1e-6)

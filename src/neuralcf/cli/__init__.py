@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -84,6 +85,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # Imports make much to look through, and no garbage.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for PyTorch's tensors.
     status = run(sys.argv[1:])
     gc.freeze()  # Nor need it be looked through on the way out.
     if status == _INTERRUPTED:  # Leave now: a thread may still be compiling or solving.

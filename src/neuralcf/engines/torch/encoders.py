@@ -14,7 +14,7 @@ class Encoded(NamedTuple):
     """[B, fields, width]. The fields of the context come after the user's own."""
     items: Tensor
     paying: tuple[Tensor, Tensor]
-    """The users' and the items' embeddings that L2 applies to."""
+    """The users' and the items' numbers on whose squares L2 is paid."""
 
 
 class FieldEmbedding(nn.Module):

@@ -38,7 +38,7 @@ class GraphEncoder(Encoder):
             self.register_buffer(name, upload(array, self.user.weight.device), persistent=False)
 
     def from_neighbours(self, nodes: Tensor) -> Tensor:
-        return _SymmetricProduct.apply(self._product, nodes)  # type: ignore[no-any-return,no-untyped-call]
+        return symmetric(self._product, nodes)
 
     def _product(self, nodes: Tensor) -> Tensor:
         """On a CPU, this is three times as quick as a product with a sparse tensor."""
@@ -52,17 +52,20 @@ class GraphEncoder(Encoder):
         own = torch.cat([self.user.weight, self.item.weight])
         rows, final = (users, items + self.sizes[0]), self.propagate(own)
         user, item = (nn.functional.embedding(codes, final)[:, None] for codes in rows)
-        # A node pays for each of its uses, and scaling it is quicker than fetching it so often.
+        # A node pays for each of its uses, and its length is far less to handle than its row.
         uses = torch.zeros_like(own[:, 0]).index_add_(
             0, torch.cat(rows), own.new_ones(len(users) + len(items))
         )
-        paying = own * uses.sqrt()[:, None]
+        paying = torch.linalg.vector_norm(own, dim=1) * uses.sqrt()
         return Encoded(user, item, (paying[: self.sizes[0]], paying[self.sizes[0] :]))
 
 
-class _SymmetricProduct(torch.autograd.Function):
-    """Autograd does not know that the matrix is its own transpose."""
+def symmetric(product: Callable[[Tensor], Tensor], nodes: Tensor) -> Tensor:
+    """`product` multiplies by a matrix that is its own transpose, so it is its own gradient."""
+    return _SymmetricProduct.apply(product, nodes)  # type: ignore[no-any-return,no-untyped-call]
 
+
+class _SymmetricProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, product: Callable[[Tensor], Tensor], nodes: Tensor) -> Tensor:
         context.product = product

@@ -2,13 +2,16 @@
 
 from torch import Tensor
 
-from neuralcf.engines.torch.graph import GraphEncoder
+from neuralcf.engines.torch.graph import GraphEncoder, symmetric
 
 
 class LightGCN(GraphEncoder):
     def propagate(self, nodes: Tensor) -> Tensor:
-        total = nodes  # [users + items, factors]
+        return symmetric(self._mean, nodes)  # [users + items, factors]
+
+    def _mean(self, nodes: Tensor) -> Tensor:
+        """By Horner's rule and in place, since fresh memory costs as much as the arithmetic."""
+        total = nodes
         for _ in range(self.depth):
-            nodes = self.from_neighbours(nodes)
-            total = total + nodes
+            total = self.from_neighbours(total).add_(nodes)
         return total / (self.depth + 1)
