@@ -1,8 +1,5 @@
 """The command under torchrun, as two processes on loopback."""
 
-import os
-import signal
-import time
 from pathlib import Path
 from subprocess import PIPE
 
@@ -14,8 +11,21 @@ import neuralcf as ncf
 from .engine.test_autograd import torchrun
 from .helpers import planted, share_in_own_club
 
-pytestmark = pytest.mark.skipif(not Path("/proc").exists(), reason="finds the workers in /proc")
 TRAIN = "neuralcf train a.csv b.csv -o m.ncf --model neumf --epochs 24 --patience none"
+KILLED_AFTER_FIVE_CHECKPOINTS = """
+import itertools, os, signal
+from neuralcf import archive, cli
+from neuralcf.training import checkpoints
+
+def write_then_die(*arguments, write=archive.write, count=itertools.count(1)):
+    write(*arguments)
+    if next(count) == 5:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+checkpoints._LEAST_SECONDS = checkpoints._WORK_FOR_EACH_SAVE = 0
+archive.write = write_then_die
+cli.main()
+"""
 
 
 def finished(line):
@@ -23,17 +33,6 @@ def finished(line):
     printed = process.communicate()
     assert process.returncode == 0, printed[1]
     return printed
-
-
-def kill_at_the_first_checkpoint(line):
-    with torchrun(*line.split(), stderr=PIPE) as process:
-        while not list(Path("m.ncf.checkpoints").glob("*.ncf-checkpoint")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        for children in Path(f"/proc/{process.pid}/task").glob("*/children"):
-            for worker in children.read_text().split():
-                os.kill(int(worker), signal.SIGKILL)
-        process.communicate()
 
 
 def test_training_resuming_and_recommending(command):
@@ -50,9 +49,10 @@ def test_training_resuming_and_recommending(command):
     assert len(model.recommend(k=60)) == 240 * (60 - 7)
 
     Path("m.ncf").unlink()
-    kill_at_the_first_checkpoint(TRAIN)
+    Path("killed.py").write_text(KILLED_AFTER_FIVE_CHECKPOINTS)
+    assert torchrun("killed", *TRAIN.split()[1:]).wait() != 0
     assert not Path("m.ncf").exists()
-    assert "resuming after epoch" in finished(f"{TRAIN} --resume")[1]
+    assert "resuming after epoch 5" in finished(f"{TRAIN} --resume")[1]
     assert Path("m.ncf").read_bytes() == unbroken
 
     finished("neuralcf recommend m.ncf --all -o lists.parquet")
