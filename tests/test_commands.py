@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -216,3 +217,23 @@ def test_evaluation_leaves_out_the_rows_that_training_did(command):
 def test_help_gives_no_switch_a_value(command, name):
     shown = command(f"{name} --help").out
     assert "--help" in shown and not re.search(r"--\S+ +(-\w +)?<(bool|list)", shown)
+
+
+@pytest.mark.parametrize(
+    "line", ["train day.csv --model ease", "tune day.csv", "update m day.csv", "index m --drop"]
+)
+def test_a_model_never_replaces_a_file_of_another_kind(command, line):
+    planted().to_csv("day.csv", index=False), Path("orders.csv").write_text("precious")
+    Path("m").touch(), Path("damaged.ncf").write_text("half")
+    for name in "m", "m", "damaged.ncf":
+        command(f"train day.csv --model popularity -o {name}")
+    assert "is no model" in command(f"{line} -o orders.csv", 2).err
+    assert Path("orders.csv").read_text() == "precious"
+
+
+def test_a_piped_or_empty_list_of_items(command, monkeypatch):
+    ncf.Popularity().fit(planted()).save("m.ncf"), Path("none.txt").touch()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"sku,price\nclub1-0,3\n")))
+    line = "recommend m.ncf --user user-0 --json --allow-file"
+    assert [row["item_id"] for row in json.loads(command(f"{line} -").out)] == ["club1-0"]
+    assert "lists no items" in command(f"{line} none.txt").err

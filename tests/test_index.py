@@ -80,7 +80,7 @@ def test_a_bad_index_or_request_is_refused(indexed, tmp_path):
         ncf.load(path)
     with pytest.raises(ncf.SettingError, match="recall"):
         indexed.build_index(95)
-    with pytest.raises(ncf.SettingError, match="no use for an index"):
+    with pytest.raises(ncf.SettingError, match="an index is for"):
         ncf.Popularity().fit(ROWS).build_index()
 
 

@@ -89,6 +89,7 @@ def test_histories_filters_reasons_and_strangers(client, model):
     assert answer["unknown_items"] == ["ghost"]
     assert answer["items"][0]["because"] == [{"item_id": BIG, "item_name": "CLUB0-0"}]
     assert client.get("/recommend?user=nobody").json()["popular"]
+    assert client.get("/recommend?user=Smith,user-1").json()["popular"]
     batch = client.post("/recommend/batch", json={"histories": [[], [BIG]], "allow": [BIG + 4]})
     assert [(ids(one), one["popular"]) for one in batch.json()["results"]] == [
         ([BIG + 4], True),
@@ -108,6 +109,11 @@ def test_histories_filters_reasons_and_strangers(client, model):
         ("/recommend?user=a&k=1001", None, 422, "1000"),
         ("/recommend?user=a&kk=3", None, 422, "kk"),
         ("/recommend?user=a&k=500&explain=1", None, 422, "with explain"),
+        ("/recommend?user=user-1,user-2", None, 400, "/recommend/batch"),
+        ("/recommend?user=user-1%2Cuser-2&k=3", None, 400, "/recommend/batch"),
+        ("/recommend?user=a&user=b", None, 400, "/recommend/batch"),
+        ("/history?user=user-1&user=user-2", None, 400, "one user"),
+        ("/similar?item=a&item=b", None, 400, "one item"),
         ("/similar?item=ghost", None, 404, "'ghost'"),
         ("/history?user=ghost", None, 404, "'ghost'"),
         ("/recommend", b"{", 422, "JSON"),

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import neuralcf as ncf
+from neuralcf.cli.model_files import turn_at
+from neuralcf.data.reading.again import read_filtered_like
 from neuralcf.models.change import Change
 from neuralcf.models.learned import Known
 
@@ -110,9 +113,94 @@ def test_the_command_reads_as_the_first_log_was_read(command):
     assert "0 new rows" in command("update m.ncf day.csv").out
     assert Path("m.ncf").stat().st_mtime_ns == stamp
     first.iloc[:1, :3].assign(user_id="yan").to_csv("bare.csv", index=False)
-    assert "were not applied" in command("update m.ncf bare.csv -o next.ncf").err
+    assert "was not applied" in command("update m.ncf bare.csv -o next.ncf").err
     assert "yan" in set(ncf.load("next.ncf").user_ids_) - set(ncf.load("m.ncf").user_ids_)
     assert "also an input" in command("update m.ncf day.csv -o day.csv", 2).err
+
+
+def shop_rows():
+    return planted().assign(qty=1, kind="buy", label="x", stars=5, worth=2.0)
+
+
+def day_rows():
+    """Each filter has one row to leave out, and one row passes them all."""
+    changes = {"qty": [-1, 1, 1, 1], "kind": ["buy", "view", "buy", "buy"], "stars": [5, 5, 1, 5]}
+    return shop_rows().iloc[:4].assign(user_id="zed", **changes)
+
+
+def trained_with_filters():
+    how = {"where": ["qty>0", "kind=buy"], "rating": "stars", "min_rating": 3}
+    return ncf.IALS(epochs=1).fit(ncf.read(shop_rows(), name="label", weight="worth", **how))
+
+
+@pytest.mark.parametrize(
+    ("lacking", "rows", "notes"),
+    [
+        (["label"], 1, 0),
+        (["qty"], 2, 1),
+        (["kind"], 2, 1),
+        (["stars"], 2, 1),
+        (["worth"], 1, 1),
+        (["label", "qty", "kind", "stars", "worth"], 4, 4),
+    ],
+)
+def test_a_missing_column_costs_only_the_option_that_needs_it(lacking, rows, notes, recwarn):
+    model, day = trained_with_filters(), day_rows().drop(columns=lacking)
+    assert len(read_filtered_like(model.known_.reading, day)) == rows
+    assert len(model.partial_fit(day).seen("zed")) == rows
+    assert len(recwarn) == notes
+
+
+def test_one_file_cannot_turn_off_the_filter_of_another():
+    model, bare = trained_with_filters(), day_rows().drop(columns="qty")
+    with pytest.raises(ncf.DataError, match="no column 'qty'"):
+        model.partial_fit([day_rows(), bare])
+    with pytest.warns(ncf.NeuralCFWarning, match="no column 'qty'"):
+        assert len(model.partial_fit([bare, bare]).seen("zed")) == 2
+
+
+def test_a_filter_that_replaces_the_first_is_noted(command):
+    trained_with_filters().save("m.ncf"), day_rows().to_csv("day.csv", index=False)
+    assert "give 'qty>0' too" in command("update m.ncf day.csv --where kind=buy").err
+    assert "replaces" not in command("update m.ncf day.csv --where kind=buy --where qty>0").err
+
+
+@pytest.mark.parametrize(
+    ("spelling", "later", "meant"),
+    [
+        ("%d.%m.%Y", "05.12.2031", "2031-12-05"),
+        ("%m/%d/%Y", "05/12/2031", "2031-05-12"),
+        ("%m/%d/%Y", "25/12/2031", "2031-12-25"),
+    ],
+)
+def test_the_first_log_settles_a_day_and_month_that_could_swap(spelling, later, meant, tmp_path):
+    rows = planted()
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(len(rows)) % 60, "D")
+    first = rows.assign(timestamp=days.strftime(spelling))
+    ncf.History(epochs=0).fit(first).save(tmp_path / "m.ncf")
+    model, day = ncf.load(tmp_path / "m.ncf"), first.iloc[:1].assign(user_id="z", timestamp=later)
+    assert read_filtered_like(model.known_.reading, day).times == np.datetime64(meant)
+    assert model.partial_fit(day).known_.clock[-1] == np.datetime64(meant)
+
+
+def test_dates_that_fit_either_order_settle_nothing():
+    model = ncf.Popularity().fit(planted().assign(timestamp="05/05/2024"))
+    with pytest.raises(ncf.DataError, match="date_order"):
+        model.partial_fit(planted().assign(timestamp="05/06/2024"))
+
+
+def test_updates_of_one_file_take_turns(command):
+    ncf.Popularity().fit(planted()).save("m.ncf")
+    planted().iloc[:2].assign(user_id="yan").to_csv("day.csv", index=False)
+    line = [sys.executable, "-m", "neuralcf", "update", "m.ncf", "day.csv"]
+    with turn_at(Path("m.ncf")):
+        first = ncf.load("m.ncf")
+        second = subprocess.Popen(line, stderr=subprocess.PIPE, text=True)
+        assert "Waiting" in second.stderr.readline()
+        first.partial_fit(planted().iloc[:2].assign(user_id="zed")).save("m.ncf")
+    second.communicate()
+    assert ncf.load("m.ncf").user_ids_[-2:].tolist() == ["zed", "yan"]
+    assert sorted(path.name for path in Path().iterdir()) == ["day.csv", "m.ncf"]
 
 
 @pytest.mark.parametrize("verb", ["update", "evaluate"])

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -33,6 +33,12 @@ def write(path: FilePath, document: dict[str, Any], arrays: Weights) -> None:
             save_file(arrays, draft, metadata={_KEY: json.dumps(sealed)})
         except SafetensorError as error:
             raise OSError(error) from error
+
+
+def is_archive(path: Path) -> bool:
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+        return _KEY in (file.metadata() or ())
+    return False
 
 
 def read(path: FilePath) -> tuple[dict[str, Any], Weights]:

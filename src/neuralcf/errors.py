@@ -10,7 +10,15 @@ class DataError(NeuralCFError, ValueError):
 
 
 class MissingColumnError(DataError):
-    """The input lacks a column that is needed."""
+    """The input lacks a column that an option needs."""
+
+    def __init__(self, message: str, option: str = "", column: str | int | None = None) -> None:
+        super().__init__(message)
+        self.option, self.column = option, column
+
+
+class AmbiguousDateError(DataError):
+    """Day and month could swap."""
 
 
 class SettingError(NeuralCFError, ValueError):

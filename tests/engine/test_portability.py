@@ -1,7 +1,11 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+from neuralcf.engines.cpu import compiling
+from neuralcf.engines.cpu.threads import in_parallel
 
 PROGRAM = """
 import numpy as np, neuralcf as ncf
@@ -28,3 +32,14 @@ def test_a_generic_processor_compiles_once_says_so_and_learns(tmp_path):
     assert first.stderr.count("Compiling") == 1
     assert second.stderr == ""
     assert float(first.stdout) == float(second.stdout) > 0.9
+
+
+def test_threads_that_meet_at_a_new_kernel_compile_it_once(monkeypatch):
+    @compiling.kernel
+    def unused():
+        pass
+
+    monkeypatch.setattr(compiling, "_digest", lambda _: time.sleep(0.05) or "digest")
+    first, *others = in_parallel(lambda _: unused.dispatcher(), range(4), 4)
+    assert all(other is first for other in others)
+    assert first.py_func.__qualname__.endswith("unused_digest")

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from neuralcf.cli.console import show, show_json
+from neuralcf.cli.model_files import check_model_output, turn_at
 from neuralcf.cli.options import AsJson, ModelFile, OtherFile, Quiet, Threads
-from neuralcf.files import check_output
 
 
 def index(
@@ -23,14 +23,14 @@ def index(
     from neuralcf.models.registry import load
 
     target: Path = output or model_file
-    model = load(model_file)
-    check_output(target)
-    model = (
-        model.drop_index()
-        if drop
-        else model.build_index(recall, threads=threads, progress=not quiet)
-    )
-    model.save(target)
+    check_model_output(target)
+    with turn_at(target):
+        model = load(model_file)
+        if drop:
+            model.drop_index()
+        else:
+            model.build_index(recall, threads=threads, progress=not quiet)
+        model.save(target)
     if as_json:
         show_json({"path": str(target), "index": model.index_})
     elif facts := model.index_:

@@ -60,8 +60,9 @@ def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
         if path:
             from neuralcf.data.reading.id_lists import read_item_ids
 
-            listed = read_item_ids(path)
-            if listed and (known.item_ids.encode(listed) < 0).all():
+            if not (listed := read_item_ids(str(path))):
+                note(f"Note: {path} lists no items")
+            elif (known.item_ids.encode(listed) < 0).all():
                 note(f"Note: the model knows none of the items in {path}, such as {listed[0]!r}")
             ids = [*ids, *listed]
         lists[name] = ids if ids or path else None

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.model_files import check_model_output, turn_at
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
-from neuralcf.files import check_output
 
 if TYPE_CHECKING:
     from neuralcf.data.interactions import Interactions
@@ -56,7 +56,7 @@ def train(
             f"{kind.__name__} has no setting {foreign!r}: it is for --model {', '.join(takers)}"
         )
     recommender = kind(**settings)
-    check_output(output, [*input_paths(files, reading, *fitting.tables), *(start_from or ())])
+    check_model_output(output, [*input_paths(files, reading, *fitting.tables), *(start_from or ())])
     rank, size = torchrun_place()
     fitting.quiet |= rank > 0
     if len(files) >= size > 1:  # Then no process ever holds the whole log.
@@ -89,7 +89,8 @@ def train(
         return
     if size > 1:  # This process has read only some of the rows.
         counts = {"users": recommender.known_.n_users, "items": recommender.known_.n_items}
-    recommender.save(output)
+    with turn_at(output):
+        recommender.save(output)
     remove_checkpoints(folder)
     if resume:
         unfinished.unlink(missing_ok=True)

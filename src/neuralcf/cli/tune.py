@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
+from neuralcf.cli.model_files import check_model_output, turn_at
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
-from neuralcf.files import check_output
 
 _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --trials."
 
@@ -44,7 +44,7 @@ def tune(
 
     import_optuna()
     recommender = model_named(model)(**settings)
-    check_output(output, input_paths(files, reading, *fitting.tables))
+    check_model_output(output, input_paths(files, reading, *fitting.tables))
     journal = output.with_name(f"{output.name}.trials.json")
     events = ncf.read(files, **reading)
     note_reading(events, fitting.quiet)
@@ -69,7 +69,8 @@ def tune(
         )
         note(kept if journal.exists() else "Stopped before the first trial finished.")
         raise
-    tuning.model.save(output)
+    with turn_at(output):
+        tuning.model.save(output)
     if fitting.as_json:
         show_json({"path": str(output), "journal": str(journal)} | tuning.to_dict())
     else:

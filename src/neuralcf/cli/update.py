@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf.cli.console import show, show_json
+from neuralcf.cli.model_files import check_model_output, turn_at
 from neuralcf.cli.options import Fitting, ModelFile, OtherFile, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.errors import SettingError
-from neuralcf.files import check_output
 from neuralcf.text import counted
 
 
@@ -30,18 +30,18 @@ def update(
     from neuralcf.models.registry import load
 
     started, target = time.perf_counter(), output or model_file
-    model = load(model_file)
-    check_output(target, input_paths(files or (), reading, *fitting.tables))
     if not (files or fitting.tables):
         raise SettingError("give a file of new rows, or of features")
-    before = model.known_
-    events = read_like(before.reading, files, **reading) if files else None
-    if events is not None:
-        note_reading(events, fitting.quiet)
-    model.partial_fit(events, **fitting.keywords)
-    counts = model.last_update_
-    if output or model.known_ is not before:
-        model.save(target)
+    check_model_output(target, input_paths(files or (), reading, *fitting.tables))
+    with turn_at(target):
+        model = load(model_file)
+        before = model.known_
+        events = read_like(before.reading, files, **reading) if files else None
+        if events is not None:
+            note_reading(events, fitting.quiet)
+        counts = model.partial_fit(events, **fitting.keywords).last_update_
+        if output or model.known_ is not before:
+            model.save(target)
     seconds = time.perf_counter() - started
     if fitting.as_json:
         show_json({"path": str(target), **counts, "seconds": seconds})

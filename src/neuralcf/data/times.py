@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Array
-from neuralcf.errors import DataError, SettingError
+from neuralcf.errors import AmbiguousDateError, SettingError
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 EARLIEST_EPOCH = 10**8  # March 1973. Smaller numbers are counters, years or 20240131.
@@ -100,7 +100,7 @@ def _number_or_date(at: Any) -> Any:
             return float(text)
         try:
             moment = parse_dates(np.array([text], object))[0]
-        except DataError as error:
+        except AmbiguousDateError as error:
             raise SettingError(f"{at!r} could be two dates: write it as 2024-01-31") from error
         if not np.isnat(moment):
             return moment
@@ -116,24 +116,35 @@ def _parsed(dates: Any, spelling: str) -> Array:
     return in_nanoseconds(times.dt.tz_localize(None).to_numpy())
 
 
+def date_orders_of(texts: Array) -> list[str]:
+    """The orders of day and month that best fit dates such as 3/1/24. Several must agree."""
+    import pandas as pd
+
+    day = re.compile(_NUMERIC_DATE)
+    examples = {found.groups(): text for text in texts if (found := day.match(text))}
+    if not examples:
+        return []
+    days = pd.DataFrame(list(examples))
+    readings = {one: _parsed(_iso(days, one), "%Y-%m-%d") for one in DATE_ORDERS}
+    misfits = {one: np.isnat(times).sum() for one, times in readings.items()}
+    order, *rivals = [one for one in misfits if misfits[one] == min(misfits.values())]
+    for rival in rivals:
+        differ = np.flatnonzero(abs(readings[order] - readings[rival]) > np.timedelta64(0, "s"))
+        if len(differ):
+            first, second = (str(readings[one][differ[0]])[:10] for one in (order, rival))
+            raise AmbiguousDateError(
+                f"{list(examples.values())[differ[0]]!r} could be {first} or {second}: "
+                f"set date_order= (--date-order) to {order} or {rival}"
+            )
+    return [order, *rivals]
+
+
 def _year_first(dates: Any, order: str | None) -> Any:
-    """Respell dates such as 3/1/24, in the one order of day and month that fits them all."""
+    """Respell dates such as 3/1/24."""
     parts = dates.str.extract(f"^{_NUMERIC_DATE}(.*)").dropna()
     if parts.empty:
         return dates
-    days = parts[[0, 1, 2]].drop_duplicates()
-    readings = {one: _parsed(_iso(days, one), "%Y-%m-%d") for one in DATE_ORDERS}
-    if order is None:
-        misfits = {one: np.isnat(times).sum() for one, times in readings.items()}
-        order, *rivals = [one for one in misfits if misfits[one] == min(misfits.values())]
-        for rival in rivals:
-            differ = np.flatnonzero(abs(readings[order] - readings[rival]) > np.timedelta64(0, "s"))
-            if len(differ):
-                first, second = (str(readings[one][differ[0]])[:10] for one in (order, rival))
-                raise DataError(
-                    f"{dates[days.index[differ[0]]]!r} could be {first} or {second}: "
-                    f"set date_order= (--date-order) to {order} or {rival}"
-                )
+    order = order or date_orders_of(dates.to_numpy())[0]
     # Only a real date goes on: dateutil would swap the day and month of any other.
     fits = ~np.isnat(_parsed(_iso(parts, order), "%Y-%m-%d"))
     respelled = dates.copy()

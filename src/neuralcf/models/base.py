@@ -169,7 +169,8 @@ class Model(Recommender):
         if not self.takes_index:
             name = type(self).__name__
             raise SettingError(
-                f"{name} has no use for an index, which serves the models of vectors"
+                f"{name} is quick on a large catalogue as it is: an index is for models that score "
+                "every item, such as NeuMF and IALS"
             )
         with running("cpu", threads, progress) as run:
             index = self._as_fitted()._new_index(learned, known, fraction("recall", recall), run)

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp
 
 from neuralcf import __version__
-from neuralcf.errors import NeuralCFError, UnknownIdError
+from neuralcf.errors import NeuralCFError, SettingError, UnknownIdError
 from neuralcf.files import FilePath
 from neuralcf.server.express import Express
 from neuralcf.server.gate import Gate
@@ -54,11 +54,19 @@ def _json(value: Any, status: int = 200) -> Response:
     return Response(json.dumps(value), status, media_type="application/json")
 
 
+def _one(request: Request, name: str) -> None:
+    """Of a repeated parameter, FastAPI would take the last in silence."""
+    if len(request.query_params.getlist(name)) > 1:
+        raise SettingError(f"give one {name}")
+
+
 def _add_answers(app: FastAPI, watcher: Watcher) -> None:
     @app.get("/recommend", response_model=Answer)
-    def recommend(wish: Annotated[Wish, Query()]) -> Response:
+    def recommend(request: Request, wish: Annotated[Wish, Query()]) -> Response:
         """The best items for a user, or for a history. A list is a,b or a repeated parameter."""
         service = watcher.service
+        if service.names_several(request.query_params.getlist("user")):
+            raise SettingError("give one user: POST /recommend/batch takes several")
         return _json(service.recommend(service.with_lists_split(wish)))
 
     @app.post("/recommend", response_model=Answer)
@@ -72,14 +80,16 @@ def _add_answers(app: FastAPI, watcher: Watcher) -> None:
         return _json(watcher.service.recommend_many(batch))
 
     @app.get("/similar", response_model=Similar)
-    def similar(likeness: Annotated[Likeness, Query()]) -> Response:
+    def similar(request: Request, likeness: Annotated[Likeness, Query()]) -> Response:
         """The items most like one item."""
         service = watcher.service
+        _one(request, "item")
         return _json(service.similar(service.with_lists_split(likeness)))
 
     @app.get("/history", response_model=Items)
-    def history(user: str) -> Response:
+    def history(request: Request, user: str) -> Response:
         """What a user has had: oldest first, if the model uses times."""
+        _one(request, "user")
         return _json(watcher.service.history(user))
 
     @app.get("/items", response_model=Items)

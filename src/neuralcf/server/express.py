@@ -18,7 +18,7 @@ from neuralcf.server.schema import MOST_K, Wish
 from neuralcf.server.service import Json
 from neuralcf.server.watcher import Watcher
 
-_PLAIN = re.compile(r"user=([^&]+)(?:&k=([1-9][0-9]{0,3}))?")
+_PLAIN = re.compile(r"user=((?!.*%2[cC])[^&,]+)(?:&k=([1-9][0-9]{0,3}))?")  # A comma needs a look.
 _USUAL_K, _MOST_TOGETHER = Wish.model_fields["k"].default, 32
 
 Waiting = list[tuple[str, asyncio.Future[Json]]]

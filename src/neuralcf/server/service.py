@@ -53,6 +53,11 @@ class Service:
             raise SettingError(f"a history has at most {MOST_HISTORY:,} items")
         return query.model_copy(update=split) if split else query
 
+    def names_several(self, users: list[str]) -> bool:
+        """As a repeated parameter, or as known users with commas between them."""
+        parts = self.known.user_ids.split_lists(users)
+        return len(users) > 1 or (len(parts) > 1 and self.known.user_ids.encode(parts).min() >= 0)
+
     def recommend(self, wish: Wish) -> Json:
         how = self._ask(wish, wish.exclude_seen), wish.explain, getattr(wish, "context", None)
         if wish.history is None:

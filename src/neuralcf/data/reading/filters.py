@@ -66,6 +66,7 @@ def parse_conditions(texts: list[str]) -> list[Condition]:
             raise SettingError(
                 f"{option('where')} takes one comparison at a time, such as 'quantity>0', "
                 f"'event=purchase' or 'date>=2024-01-31', not {text!r}"
+                + (". In a shell, put it in quotes" if not parts else "")
             )
         sign = sign.replace("==", "=")
         key = (column,) if sign == "=" else (column, sign, value)

@@ -16,7 +16,7 @@ from neuralcf.data.reading.names import commonest_names, names_from_table
 from neuralcf.data.reading.options import ROW_ORDER, Clock, ColumnName, Options, option
 from neuralcf.data.reading.rows import CONTEXT, Rows, gather
 from neuralcf.data.reading.values import as_ids, as_times
-from neuralcf.data.times import parse_dates
+from neuralcf.data.times import date_orders_of, parse_dates
 from neuralcf.engines.cpu.threads import in_parallel, usable_cores
 from neuralcf.errors import DataError, SettingError
 
@@ -82,14 +82,22 @@ def read(
     if options.names is None and (named := next(filter(is_dataset, sources), None)):
         options = replace(options, names=fetch(named).names)
     rows = gather([fetch(one).ratings if is_dataset(one) else one for one in sources], options)
-    events = _without_rare(_interactions(rows, options), rows, options)
+    found = {} if options.date_order or options.time is ROW_ORDER else _date_order(rows)
+    events = _without_rare(_interactions(rows, replace(options, **found)), rows, options)
     reading = {
         "sources": rows.sources,
         "columns": rows.headings,
         "options": options.given(),
         "left_out": dict(+rows.left_out),
     }
-    return replace(events, reading=reading)
+    return replace(events, reading=reading | found)
+
+
+def _date_order(rows: Rows) -> dict[str, Any]:
+    """A model keeps it, since a single day's rows may not show it."""
+    texts = rows.columns["time"].values if "time" in rows.columns else np.empty(0)
+    orders = date_orders_of(texts) if texts.dtype == object else []
+    return {"date_order": orders[0]} if len(orders) == 1 else {}
 
 
 def _interactions(rows: Rows, options: Options) -> Interactions:

@@ -55,7 +55,9 @@ def locate(table: Table, name: ColumnName, setting: str) -> int:
     if text.isdecimal() and 1 <= int(text) <= len(table.names):
         return int(text) - 1
     raise MissingColumnError(
-        f"{table.label} has no column {text!r} for {option(setting)}: it has {_listed(table)}"
+        f"{table.label} has no column {text!r} for {option(setting)}: it has {_listed(table)}",
+        setting,
+        name,
     )
 
 
@@ -67,7 +69,8 @@ def only(table: Table, role: str, found: list[int]) -> int:
         raise DataError(f"the {role} in {table.label} could be {rivals}: set {option(role)}")
     raise MissingColumnError(
         f"cannot tell which column of {table.label} is the {role}: "
-        f"set {option(role)} to one of {_listed(table)}"
+        f"set {option(role)} to one of {_listed(table)}",
+        role,
     )
 
 

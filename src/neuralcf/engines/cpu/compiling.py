@@ -13,6 +13,8 @@ import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
 
+from neuralcf.engines.cpu.threads import once
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -36,7 +38,7 @@ def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile a function that Python calls. It runs without the interpreter's lock."""
 
-    @functools.cache
+    @once
     def dispatcher() -> Any:
         # Numba notices a change to a kernel's own file, but not to the files that it calls into.
         function.__qualname__ += f"_{_digest(function.__module__)}"

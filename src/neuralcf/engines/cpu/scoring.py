@@ -6,7 +6,7 @@ and no score needs a sum within a vector.
 
 import threading
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from neuralcf.engines.cpu.matrices import (
     zeros_like,
 )
 from neuralcf.engines.cpu.memory import Pointer, address, aligned, integer, padded, prefetch_all
-from neuralcf.engines.cpu.threads import at_once, spans
+from neuralcf.engines.cpu.threads import at_once, once, spans
 from neuralcf.engines.cpu.tower import floor_of, squash
 from neuralcf.engines.cpu.vector import WIDTH, at_least, load, splat, store
 from neuralcf.engines.network import ACTIVATIONS
@@ -91,8 +91,8 @@ class EmbeddingScorer(VectorScorer):
         self.users, self.items = _in_whole_vectors(users), _in_whole_vectors(items)
         self.depth, self.head = users.shape[1] if depth is None else depth, head
         self.n_items, self.is_linear = len(items), head is _NO_HEAD
-        self.panels = cache(partial(_panels_of, self.items))  # Shared with the scorers of guests.
-        self.rounded = cache(partial(Ceilings.of, self.items, self.depth))
+        self.panels = once(partial(_panels_of, self.items))  # Shared with the scorers of guests.
+        self.rounded = once(partial(Ceilings.of, self.items, self.depth))
 
     def all(self, users: Codes) -> Floats:
         panels, rows = self.panels(), self.user_rows(users)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -32,6 +33,18 @@ def _quota() -> int | None:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return math.ceil(quota / period)
     return None
+
+
+def once(make: Callable[[], Result]) -> Callable[[], Result]:
+    """`functools.cache` alone lets each of several threads make a result of its own."""
+    lock, made = threading.Lock(), cache(make)
+
+    @cache
+    def result() -> Result:
+        with lock:
+            return made()
+
+    return result
 
 
 def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:
