@@ -1,13 +1,14 @@
 """Plain facts about items and users, which tell the head when to trust which part."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from neuralcf.arrays import Array, Floats, Lists, Weights, popularity, tally
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.threads import once
 from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters, by_recency
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.learned import Known
@@ -47,7 +48,7 @@ def signals_of(events: Interactions) -> Weights:
 def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
     """A history tells nothing of absences or baskets, so there a guest counts as average."""
 
-    @cache
+    @once
     def yardstick() -> tuple[Array, tuple[Array, Array]]:
         fame = np.log1p(known.popularity)
         return fame, _norms(_habits(known.seen, fame)[:, known.seen.lengths > 0])
