@@ -41,7 +41,7 @@ def build(
     app = FastAPI(
         title="neuralcf", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    _add_answers(app, watcher)
+    _add_answers(app, watcher, threads)
     _add_upkeep(app, watcher, metrics)
     _add_errors(app)
     for route, kind in _PAGE.items():
@@ -60,7 +60,7 @@ def _one(request: Request, name: str) -> None:
         raise SettingError(f"give one {name}")
 
 
-def _add_answers(app: FastAPI, watcher: Watcher) -> None:
+def _add_answers(app: FastAPI, watcher: Watcher, threads: int) -> None:
     @app.get("/recommend", response_model=Answer)
     def recommend(request: Request, wish: Annotated[Wish, Query()]) -> Response:
         """The best items for a user, or for a history. A list is a,b or a repeated parameter."""
@@ -77,7 +77,7 @@ def _add_answers(app: FastAPI, watcher: Watcher) -> None:
     @app.post("/recommend/batch", response_model=Answers)
     def recommend_many(batch: Batch) -> Response:
         """A list for each of several users or histories, in their order."""
-        return _json(watcher.service.recommend_many(batch))
+        return _json(watcher.service.recommend_many(batch, threads))
 
     @app.get("/similar", response_model=Similar)
     def similar(request: Request, likeness: Annotated[Likeness, Query()]) -> Response:

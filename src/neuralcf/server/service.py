@@ -64,8 +64,8 @@ class Service:
             return self.for_users([wish.user], *how)[0]
         return self.for_histories([wish.history], *how)[0]
 
-    def recommend_many(self, batch: Batch) -> Json:
-        ask = self._ask(batch, batch.exclude_seen)
+    def recommend_many(self, batch: Batch, threads: int) -> Json:
+        ask = self._ask(batch, batch.exclude_seen)._replace(threads=threads)
         if batch.users is None:
             return {"results": self.for_histories(batch.histories or [], ask, 0, batch.context)}
         return {"results": self.for_users(batch.users, ask, 0, batch.context)}
