@@ -18,6 +18,7 @@ from neuralcf.cli.model_files import turn_at
 from neuralcf.data.reading.again import read_filtered_like
 from neuralcf.models.change import Change
 from neuralcf.models.learned import Known
+from neuralcf.models.peers import start_among_peers
 
 from .helpers import planted, share_in_own_club
 
@@ -100,6 +101,27 @@ def test_many_updates_do_not_wear_out_the_old_users(model):
         model.partial_fit(everyone.iloc[first : first + 4 * 7])
     assert model.chosen_["updates"] == 30
     assert share_in_own_club(model.recommend(model.user_ids_[:240], k=3)) > 0.9
+
+
+def test_new_ids_start_at_the_mean_of_their_peers():
+    def log(*pairs):
+        return ncf.read(pd.DataFrame(map(list, pairs), columns=COLUMNS[:2]))
+
+    change = Change.of(Known.of(log("ax", "bx", "by")), log("cx", "cy", "az", "dw"), {})
+    users, items = np.float32([[2, 0], [4, 8], [0, 0], [0, 0]]), np.float32([1, 5, 0, 0])
+    start_among_peers([users], "user", change, np.random.default_rng(0))
+    start_among_peers([items], "item", change, np.random.default_rng(0))
+    # The users of x have the mean (3, 4), and those of y (4, 8). d and w have only each other.
+    assert users.tolist() == [[2, 0], [4, 8], [3.5, 6], [0, 0]]
+    assert items[change.after.item_ids.encode(list("xyzw"))].tolist() == [1, 5, 1, 0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tower_places_new_users_from_any_seed(seed):
+    rows = planted(users=252)
+    late = rows["user_id"].isin(rows["user_id"].unique()[240:])
+    model = ncf.MLP(random_state=seed).fit(rows[~late]).partial_fit(rows[late])
+    assert share_in_own_club(model.recommend(model.user_ids_[240:], k=3)) > 0.9
 
 
 def test_the_command_reads_as_the_first_log_was_read(command):

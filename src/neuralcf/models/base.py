@@ -44,7 +44,7 @@ class Model(Recommender):
         return self.learn(change.events, run).weights
 
     def grown(self, weights: Weights, change: Change) -> Weights:
-        """The same weights for more ids, of which only their features are known."""
+        """The same weights for more ids, before anything is learned from their rows."""
         raise NotImplementedError
 
     def fit(

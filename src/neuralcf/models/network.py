@@ -21,6 +21,7 @@ from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.change import Change
 from neuralcf.models.learned import Known
+from neuralcf.models.peers import start_among_peers
 from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
@@ -73,8 +74,11 @@ class NetworkModel(SampledModel):
         return shapes
 
     def grown(self, weights: Weights, change: Change) -> Weights:
-        """An embedding is the id's own plus its features', so new features shift it."""
+        """New features shift an embedding, which is their sum with the id's own."""
         weights = super().grown(weights, change)
+        for side in sorted({"user", "item"} - change.after.features.keys()):
+            tables = (weights[name] for name in self.network.widths(side))
+            start_among_peers(tables, side, change, self.generator(f"peers of {side}s"))
         for side in change.after.features.keys() - {"context"}:
             old, new = (
                 _embedded(weights, side, known.features[side].fields)

@@ -1,0 +1,43 @@
+"""Where an update's new ids start: a new user amid the old users of the same items, and vice versa.
+
+From zero, a few gentle passes leave new items rarely listed, and a tower's new users astray.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Codes, Floats, tally
+from neuralcf.models.change import Change
+
+_PEERS = 32  # About this many are drawn for each shared id, so that a large log costs little.
+
+
+def start_among_peers(
+    tables: Iterable[Floats], side: str, change: Change, random: np.random.Generator
+) -> None:
+    """Fill in the rows of the new ids of one side, `"user"` or `"item"`."""
+    before, after = ((one.n_users, one.n_items) for one in (change.before, change.after))
+    way = 1 if side == "user" else -1
+    old, (size, n_shared) = before[::way][0], after[::way]
+    if size == old:
+        return
+    own, shared = (change.after.seen.owners, change.after.seen.codes)[::way]
+    is_new = own >= old
+    theirs = shared[is_new]
+    chances = np.zeros(n_shared, np.float32)
+    chances[theirs] = _PEERS / tally(shared, n_shared)[theirs]
+    is_peer = (random.random(len(own), np.float32) < chances[shared]) & ~is_new
+    to_new = _means(own[is_new] - old, theirs, (size - old, n_shared))
+    to_shared = _means(shared[is_peer], own[is_peer], (n_shared, old))
+    for table in tables:
+        table[old:] = (to_new @ (to_shared @ table[:old])).reshape(table[old:].shape)
+
+
+def _means(rows: Codes, columns: Codes, shape: tuple[int, int]) -> Any:
+    """The matrix that gives each row the mean of its columns."""
+    from scipy.sparse import coo_array
+
+    shares = np.float32(1) / tally(rows, shape[0]).astype(np.float32)[rows]
+    return coo_array((shares, (rows, columns)), shape)
