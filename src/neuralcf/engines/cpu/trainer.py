@@ -20,8 +20,8 @@ _BLOCK = 144
 _ROWS_A_CROWD = 1_000_000
 # With less than this for each lane, a step's exchange or a round's start costs more than it saves.
 _LANE_ROWS, _LANE_POSITIVES, _LANE_ITEMS = 64, 5_000, 50
-# Work is counted in weights touched. This much takes about 0.1 s, so Ctrl-C is soon answered.
-_WORK_A_CALL = 1_000_000_000
+# Work is counted in weights touched. This much takes about 0.2 s, so Ctrl-C is soon answered.
+_WORK_A_CALL = 2_000_000_000
 _SPINS = 30_000
 # Processors fetch many strides past what they read, and would take lines from the lane that owns
 # them. So each lane's memory is set apart by a wide gap, and its items lie in runs.
