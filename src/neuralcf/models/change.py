@@ -100,16 +100,20 @@ class Change:
         return np.diff(np.searchsorted(self.fresh, self.events.seen.starts)) > 0
 
     @cached_property
+    def _their_pairs(self) -> Array:
+        return np.flatnonzero(np.repeat(self._touched, self.events.seen.lengths))
+
+    @cached_property
     def _pairs(self) -> Array:
         return self.events.pairs
 
     def among_old_pairs(self, ratio: float, random: np.random.Generator) -> Interactions:
         """`ratio` old pairs for each fresh one: half from the same users, half from anyone."""
-        seen, wanted = self.events.seen, ratio * len(self.fresh) / 2
-        chosen, count = np.zeros(len(seen.codes), bool), len(seen.codes)
-        theirs = np.r_[seen.locate(np.flatnonzero(self._touched))[1]]
+        theirs, wanted = self._their_pairs, round(ratio * len(self.fresh) / 2)
+        count = len(self.events.seen.codes)
+        chosen = np.zeros(count, bool)
         chosen[theirs[random.random(len(theirs)) * len(theirs) < wanted]] = True
-        chosen[random.choice(count, min(count, round(wanted)), replace=False)] = True
+        chosen[random.choice(count, min(count, wanted), replace=False)] = True
         chosen[self.fresh] = True
         return self.events.masked(chosen if count == len(self.events) else chosen[self._pairs])
 
