@@ -240,3 +240,10 @@ def test_piped_rows_may_lack_the_column_of_a_filter(command, monkeypatch, verb, 
     with os.fdopen(outlet):
         found = command(line.format("-" if pipe == "-" else f"{pipe}/{outlet}")).out
     assert json.loads(found) | {"seconds": 0} == expected
+
+
+@pytest.mark.parametrize("pairs", [("ax", "bx", "cx"), ("ax", "ay", "az")])
+def test_a_log_with_one_user_or_one_item_is_updated(pairs):
+    rows = pd.DataFrame(map(list, pairs), columns=COLUMNS[:2])
+    model = ncf.MF(epochs=1, patience=None).fit(rows[:2]).partial_fit(rows[2:])
+    assert np.isfinite(model.predict(rows["user_id"], rows["item_id"])).all()

@@ -18,12 +18,16 @@ def start_among_peers(
     tables: Iterable[Floats], side: str, change: Change, random: np.random.Generator
 ) -> None:
     """Fill in the rows of the new ids of one side, `"user"` or `"item"`."""
-    before, after = ((one.n_users, one.n_items) for one in (change.before, change.after))
-    way = 1 if side == "user" else -1
-    old, (size, n_shared) = before[::way][0], after[::way]
+    before, after = change.before, change.after
+    old, size, n_shared = (
+        (before.n_users, after.n_users, after.n_items)
+        if side == "user"
+        else (before.n_items, after.n_items, after.n_users)
+    )
     if size == old:
         return
-    own, shared = (change.after.seen.owners, change.after.seen.codes)[::way]
+    users, items = after.seen.owners, after.seen.codes
+    own, shared = (users, items) if side == "user" else (items, users)
     is_new = own >= old
     theirs = shared[is_new]
     chances = np.zeros(n_shared, np.float32)
@@ -32,7 +36,8 @@ def start_among_peers(
     to_new = _means(own[is_new] - old, theirs, (size - old, n_shared))
     to_shared = _means(shared[is_peer], own[is_peer], (n_shared, old))
     for table in tables:
-        table[old:] = (to_new @ (to_shared @ table[:old])).reshape(table[old:].shape)
+        means = to_new @ (to_shared @ table[:old].reshape(old, -1))
+        table[old:] = means.reshape(table[old:].shape)
 
 
 def _means(rows: Codes, columns: Codes, shape: tuple[int, int]) -> Any:
