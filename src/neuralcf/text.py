@@ -9,6 +9,13 @@ from rich.cells import cell_len
 FORMULA = r"^('*[-=+@\t\r])"
 """The start of a cell that a spreadsheet would run, or of one that looks already guarded."""
 
+_LARGEST_EXACT_IN_JSON = 2**53 - 1
+
+
+def json_id(id: object) -> object:
+    """An id as JSON must carry it: an integer that JavaScript would round becomes text."""
+    return str(id) if isinstance(id, int) and abs(id) > _LARGEST_EXACT_IN_JSON else id
+
 
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would obey instead of showing."""
