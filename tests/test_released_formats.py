@@ -5,6 +5,7 @@ released version are never written again.
 """
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from neuralcf.models.registry import MODELS
 from .helpers import planted
 
 FOLDER = Path(__file__).parent / "formats"
+TOLERANCE = 1e-4
 
 
 def answers(model):
@@ -33,9 +35,9 @@ def test_a_released_file_answers_as_it_did(path):
     model = ncf.load(path)
     found = answers(model)
     assert found["settings"].items() >= expected["settings"].items()
-    assert found["score"] == pytest.approx(expected["score"], abs=1e-4)
+    assert found["score"] == pytest.approx(expected["score"], abs=TOLERANCE)
     scores = model.predict(expected["user_id"], expected["item_id"])
-    assert scores == pytest.approx(expected["score"], abs=1e-4)
+    assert scores == pytest.approx(expected["score"], abs=TOLERANCE)
     assert found["item_name"] == [item.upper() for item in found["item_id"]]
 
 
@@ -43,8 +45,26 @@ def test_the_current_format_has_a_sample_of_every_model():
     assert {path.stem for path in (FOLDER / str(FORMAT_VERSION)).glob("*.ncf")} >= set(MODELS)
 
 
+@pytest.mark.parametrize("folder", sorted(FOLDER.iterdir()), ids=lambda folder: folder.name)
+def test_each_layout_of_weights_has_a_sample_that_expects_more_than_zeros(folder):
+    """A reader that lost every weight would pass a sample whose expected scores are all zero."""
+    expected = json.loads((folder / "answers.json").read_text())
+    scores_by_layout = defaultdict(list)
+    for path in folder.glob("*.ncf"):
+        model = ncf.load(path)
+        layout = (type(model).__name__, *sorted(model.weights_))
+        scores_by_layout[layout] += expected[path.stem]["score"]
+    assert scores_by_layout
+    for layout, scores in scores_by_layout.items():
+        assert np.abs(scores).max() > 10 * TOLERANCE, layout
+
+
 def write_samples():
     rows = planted(users=60, clubs=20, size=12, each=10)
+    # EASE with `max_items` scores only the most popular items. These rows make those the items of
+    # the two users that `answers` asks about, including the ones that they have not seen.
+    regulars = planted(users=12, clubs=2, size=12, each=8, seed=1)
+    rows = pd.concat([rows, regulars.assign(user_id="regular-" + regulars["user_id"])])
     rows = rows.iloc[np.r_[: len(rows), :200]]  # Some are taken again.
     rows = rows.assign(timestamp=np.random.default_rng(0).integers(99, size=len(rows)))
     events = ncf.read(rows.assign(title=rows["item_id"].str.upper()), name="title")
