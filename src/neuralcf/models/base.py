@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from neuralcf.arrays import Weights
 from neuralcf.checks import fraction, yes_or_no
@@ -13,6 +13,7 @@ from neuralcf.data.shares import share_of, whole_at_first
 from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models.change import Change
+from neuralcf.models.crawlers import CRAWLERS, set_crawlers_apart
 from neuralcf.models.featuring import describe_features, featured, read_tables
 from neuralcf.models.index import Index
 from neuralcf.models.learned import Known, Learned
@@ -47,6 +48,13 @@ class Model(Recommender):
         """The same weights for more ids, before anything is learned from their rows."""
         raise NotImplementedError
 
+    def settled(self, chosen: dict[str, Any]) -> Self:
+        """The model that uses a fit's weights. If the log had crawlers, a stand-in wraps it."""
+        from neuralcf.models.trimmed import Trimmed
+
+        model = super().settled(chosen)
+        return cast(Self, Trimmed(model)) if CRAWLERS in chosen else model
+
     def fit(
         self,
         data: Any,
@@ -74,13 +82,16 @@ class Model(Recommender):
         """
         from neuralcf.data.reading import read  # Loading and recommending do without it.
         from neuralcf.models.registry import load
+        from neuralcf.models.trimmed import apply_change
 
         def watch(record: Record, weights: Weights) -> None:
             if on_epoch:
-                on_epoch(record, self.but().adopt(self.known_of(events), Learned(weights)))
+                learned = crawlers.add_to(Learned(weights))
+                on_epoch(record, self.but().adopt(self.known_of(events), learned))
 
         def keep(model: Model, learned: Learned) -> None:
             if run.team.size == 1:  # A member knows only its own users' histories.
+                learned = crawlers.add_to(learned)
                 self.interrupted_ = model.but().adopt(model.known_of(events), learned)
 
         if resume and checkpoints is None:
@@ -98,6 +109,7 @@ class Model(Recommender):
             events = featured(events, tables)
             for line in describe_features(events, tables):
                 run.say(line)
+            events, crawlers = set_crawlers_apart(events, run)
             run = replace(run, watch=watch, keep=keep)
             if checkpoints is not None:
                 job = (
@@ -109,12 +121,14 @@ class Model(Recommender):
                 )
                 saver = Checkpoints(checkpoints, resume, events, run.team, *job)
                 run = replace(run, checkpoints=saver)
-            learned = model.learn_from(parts, events, run) if parts else model.learn(events, run)
+            rows = crawlers.trim_rows(events)
+            learned = model.learn_from(parts, rows, run) if parts else model.learn(rows, run)
+            learned = crawlers.add_to(learned)
             known = self.known_of(whole_at_first(events, run.team))
         if tables:
             change = Change.of(known, Interactions.empty(), tables)
-            weights = model.settled(learned.chosen).grown(learned.weights, change)
-            known, learned = change.after, replace(learned, weights=weights)
+            model = model.settled(learned.chosen)
+            known, learned = apply_change(model, learned, change, tables, run)
         self.interrupted_ = None
         return self.adopt(known, learned)
 
@@ -134,6 +148,7 @@ class Model(Recommender):
         same filters. A model that is not trained yet is fitted.
         """
         from neuralcf.data.reading.again import read_like
+        from neuralcf.models.trimmed import apply_change
 
         how: dict[str, Any] = {"device": device, "threads": threads, "progress": progress}
         if "_fitted" not in vars(self):
@@ -147,12 +162,11 @@ class Model(Recommender):
             change, model = Change.of(known, events, tables, self.uses_weights), self._as_fitted()
             if change.rows:
                 chosen = learned.chosen | {"updates": learned.chosen.get("updates", 0) + 1}
-                weights = model.relearn(learned.weights, change, run)
-                known, learned = change.after, replace(learned, weights=weights, chosen=chosen)
-            elif tables:
-                weights = model.grown(learned.weights, change)
-                known, learned = change.after, replace(learned, weights=weights)
+                learned = replace(learned, chosen=chosen)
+            if change.rows or tables:
+                known, learned = apply_change(model, learned, change, tables, run)
             if (index := self._index) and (change.rows or tables):
+                model = as_fitted.settled(learned.chosen)
                 index = model._new_index(learned, known, index.target, run)
         self.last_update_ = change.counts(len(events))
         return self.adopt(known, learned, as_fitted, index)

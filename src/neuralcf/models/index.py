@@ -13,6 +13,7 @@ from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.top_k import top_k
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models import file_format
+from neuralcf.models.crawlers import find_crawlers
 from neuralcf.models.learned import Known
 from neuralcf.training.run import Run
 
@@ -33,7 +34,10 @@ class Index:
         """One sample of users chooses the shortlist's size, and another measures its recall."""
         n_items, users = known.n_items, np.random.default_rng(0).permutation(known.n_users)
         choosing, measuring = users[:_USERS], users[-_USERS:]
-        similar = walk_neighbours(known.seen, n_items, 0.0, walk_size(n_items), run.threads)
+        seen = known.seen
+        if crawlers := find_crawlers(seen, n_items):
+            seen = seen.where(crawlers.kept(seen))
+        similar = walk_neighbours(seen, n_items, 0.0, walk_size(n_items), run.threads)
 
         def lists(scorer: Scorer, who: Array) -> Array:
             return top_k(scorer, who.astype(np.int32), _K, run.threads, excluded=known.seen).items

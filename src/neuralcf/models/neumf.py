@@ -15,6 +15,7 @@ from neuralcf.models.gmf import GMF
 from neuralcf.models.iterative import outcome
 from neuralcf.models.learned import Learned
 from neuralcf.models.mlp import MLP, TowerModel
+from neuralcf.models.trimmed import trimmed
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -115,12 +116,13 @@ class NeuMF(TowerModel):
 
     def _renumbered(self, part: Model, events: Interactions) -> Weights:
         """A part's weights under these rows' codes. Ids that are new to it start at random."""
-        weights, random, known = dict(part.weights_), self.generator("new ids"), part.known_
+        weights, known = trimmed(part.weights_, part.known_)
+        random = self.generator("new ids")
         users = known.user_ids.encode(events.user_ids.values)
         items = known.item_ids.encode(events.item_ids.values)
         if (users < 0).all() or (items < 0).all():
             raise SettingError(f"{part!r} was trained on other users or items than these rows have")
-        for name, table in part.weights_.items():
+        for name, table in list(weights.items()):
             if (codes := {"user": users, "item": items}.get(name.split("_")[0])) is not None:
                 weights[name] = rows = table[codes]
                 rows[codes < 0] = random.normal(0, self.spread, rows[codes < 0].shape)

@@ -58,10 +58,15 @@ class DeviceRanker:
     def top(
         self, users: Codes, k: int, excluded: Lists | None = None, barred: Array | None = None
     ) -> Top:
-        """As the CPU's `top_k`. `excluded` has a list for every user; `barred` marks items."""
+        """As the CPU's `top_k`. `excluded` has a list for every user; `barred` marks items.
+
+        Both may be for a longer catalogue than the source's, whose further items are in no list.
+        """
         k = max(1, min(k, self.n_items))
         top = Top(np.empty((len(users), k), np.int32), np.empty((len(users), k), np.float32))
-        bars = None if barred is None else upload(barred, self.device)
+        bars = None if barred is None else upload(barred[: self.n_items], self.device)
+        if excluded is not None and excluded.codes.max(initial=0) >= self.n_items:
+            excluded = excluded.where(excluded.codes < self.n_items)
         for span in self._jobs(users):
             scores = self._scores(users[span]).nan_to_num_(-math.inf, math.inf, -math.inf)
             if excluded is not None:

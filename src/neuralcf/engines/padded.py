@@ -1,0 +1,119 @@
+"""Scorers for a catalogue whose last items a model has never met."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.engines.fields import Field
+from neuralcf.engines.scorer import Scorer
+from neuralcf.timeline import Histories, Timeline
+
+# Below any real score, and yet finite, since JSON has no infinity.
+LOWEST_SCORE = np.float32(-1e9)
+
+
+class PaddedScorer(Scorer):
+    """Gives the scores of `exact` to its own items, and the lowest score to all later ones.
+
+    `exact` knows only part of the histories of `partly_known`, so its shortlists do not suit them.
+    """
+
+    lowest = LOWEST_SCORE
+    rows: Codes | None = None
+    """Each user's number in `exact`, where that is not the user's own."""
+
+    def __init__(self, exact: Scorer, n_items: int, partly_known: Codes) -> None:
+        self.exact = exact
+        self.n_items = n_items
+        self.partly_known = partly_known
+        self.shortlists = exact.shortlists
+        self.is_linear = exact.is_linear
+
+    def all(self, users: Codes) -> Floats:
+        return self._padded(self._threaded().all(self._rows_of(users)))
+
+    def listed(self, users: Codes, items: Lists) -> Floats:
+        is_known = items.codes < self.exact.n_items
+        scores = np.full(len(is_known), self.lowest)
+        scores[is_known] = self._threaded().listed(self._rows_of(users), items.where(is_known))
+        return scores
+
+    def ceilings(self, users: Codes) -> Floats | None:
+        ceilings = self._threaded().ceilings(self._rows_of(users))
+        return None if ceilings is None else self._padded(ceilings)
+
+    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+        items, scores = self._threaded().shortlist(self._rows_of(users), least)
+        if items is None:
+            return None, self._padded(scores)
+        rows = np.flatnonzero(np.isin(users, self.partly_known))
+        if not len(rows):
+            return items, scores
+        each_items = np.split(items.codes, items.starts[1:-1])
+        each_scores = np.split(scores, items.starts[1:-1])
+        for row in rows:
+            each_items[row] = np.arange(self.n_items, dtype=np.int32)
+            each_scores[row] = self.all(users[row : row + 1])[0]
+        lengths = np.array([len(codes) for codes in each_items])
+        return Lists.of_lengths(lengths, np.concatenate(each_items)), np.concatenate(each_scores)
+
+    def for_guests(self, guests: Histories) -> Scorer:
+        """Items that the model has never met are left out of the histories."""
+        n_items = self.exact.n_items
+        rows = None
+        lacking = guests.lacking
+        if lacking is not None:
+            # A history that lacks only such an item is the first history again.
+            differs = np.append(True, lacking < n_items)
+            rows = np.where(differs, np.cumsum(differs) - 1, 0).astype(np.int32)
+            guests = guests.take(np.flatnonzero(differs))
+            lacking = lacking[lacking < n_items]
+        lists, moments = guests.timeline
+        is_known = lists.codes < n_items
+        timeline = Timeline(lists.where(is_known), moments[is_known])
+        seen = guests.seen.where(guests.seen.codes < n_items)
+        exact = self.exact.for_guests(Histories(seen, timeline, lacking))
+        return self.but(exact=exact, rows=rows, partly_known=self.partly_known[:0])
+
+    def in_context(self, context: Sequence[Field]) -> Scorer:
+        return self.but(exact=self.exact.in_context(context))
+
+    def _rows_of(self, users: Codes) -> Codes:
+        return users if self.rows is None else self.rows[users]
+
+    def _threaded(self) -> Scorer:
+        return self.exact if self.threads == 1 else self.exact.but(threads=self.threads)
+
+    def _padded(self, scores: Array) -> Floats:
+        padded = np.full((len(scores), self.n_items), self.lowest)
+        padded[:, : self.exact.n_items] = scores[:, : self.exact.n_items]
+        return padded
+
+
+class PaddedSimilarity(PaddedScorer):
+    """For a scorer whose users are its items: the later items are like no other."""
+
+    lowest = np.float32(0)
+
+    def __init__(self, exact: Scorer, n_items: int) -> None:
+        super().__init__(exact, n_items, np.empty(0, np.int32))
+
+    def all(self, users: Codes) -> Floats:
+        scores = super().all(users)
+        scores[users >= self.exact.n_items] = 0
+        return scores
+
+    def listed(self, users: Codes, items: Lists) -> Floats:
+        scores = super().listed(users, items)
+        scores[np.repeat(users >= self.exact.n_items, items.lengths)] = 0
+        return scores
+
+    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+        return None, self.all(users)
+
+    def ceilings(self, users: Codes) -> Floats | None:
+        return super().ceilings(users) if (users < self.exact.n_items).all() else None
+
+    def _rows_of(self, users: Codes) -> Codes:
+        return np.minimum(users, np.int32(self.exact.n_items - 1))
