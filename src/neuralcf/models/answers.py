@@ -55,13 +55,23 @@ def known_codes(ids: IdMap, wanted: Any, noun: str, advice: str = "") -> Codes:
 
 
 def barred_items(known: Known, allow: Any, deny: Any) -> Array | None:
-    """Ids that the model does not know cannot be in a list anyway."""
-    if allow is None and deny is None:
+    """Mark the items that these lists of ids rule out. Unknown ids are ignored.
+
+    It never reads a file, so the lists may come from a server's clients.
+    """
+    allowed = None if allow is None else known.item_ids.encode(allow)
+    denied = None if deny is None else known.item_ids.encode(deny)
+    return barred_mask(known.n_items, allowed, denied)
+
+
+def barred_mask(n_items: int, allowed: Codes | None, denied: Codes | None) -> Array | None:
+    """Mark the items that are denied or not allowed. Returns None if there is no filter."""
+    if allowed is None and denied is None:
         return None
-    barred = np.full(known.n_items + 1, allow is not None)  # The last place takes the code -1.
-    for ids, value in (allow, False), (deny, True):
-        if ids is not None:
-            barred[known.item_ids.encode(ids)] = value
+    barred = np.full(n_items + 1, allowed is not None)  # The last place takes the code -1.
+    for codes, value in (allowed, False), (denied, True):
+        if codes is not None:
+            barred[codes] = value
     return barred[:-1]
 
 

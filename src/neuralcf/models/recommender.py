@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from neuralcf.arrays import Array, Floats
 from neuralcf.checks import one_of
 from neuralcf.engines.gpu.devices import device_named
 from neuralcf.models import answers
+from neuralcf.models.answers import Ask
+from neuralcf.models.filters import filter_codes
 from neuralcf.models.frames import frame_of
 from neuralcf.models.lister import Lister
 from neuralcf.training.run import thread_count
@@ -33,12 +37,14 @@ class Recommender(Lister):
         """The best `k` items for one user, several or (by default) all.
 
         The columns are user_id, item_id, score and rank, then item_name if the items have names.
-        A list has only items of `allow`, if that is given, and none of `deny`.
+        A list has only items of `allow`, if that is given, and none of `deny`. Each is one id,
+        a collection of ids, or the path of a file that lists them.
         `explain` adds the column `because`: that many items of the history which counted most.
         `context` gives values of the context columns, if the model was trained with any.
         `on_unknown="popular"` gives a user who was not in training the most popular items.
         """
-        ask = self.ask(k, exclude_seen, allow, deny, threads)._replace(device=device_named(device))
+        ask = self._query(k, exclude_seen, allow, deny, threads)
+        ask = ask._replace(device=device_named(device))
         return frame_of(self.lists_for_users(users, ask, explain, context, on_unknown))
 
     def recommend_for(
@@ -59,7 +65,7 @@ class Recommender(Lister):
         Unknown items are left out, with a warning, and listed in `.attrs["unknown_items"]`.
         A history without a known item gets popular items, which the column `popular` marks.
         """
-        ask = self.ask(k, exclude_seen, allow, deny, threads)
+        ask = self._query(k, exclude_seen, allow, deny, threads)
         columns, unknown = self.lists_for_guests(history, ask, explain, context)
         frame = frame_of(columns)
         frame.attrs["unknown_items"] = unknown
@@ -78,7 +84,7 @@ class Recommender(Lister):
 
         The columns are similar_to, item_id, score (a cosine) and rank, then any item_name.
         """
-        return frame_of(self.lists_for_items(items, self.ask(k, True, allow, deny, threads)))
+        return frame_of(self.lists_for_items(items, self._query(k, True, allow, deny, threads)))
 
     def predict(
         self,
@@ -94,9 +100,15 @@ class Recommender(Lister):
         )
 
     def seen(self, user: Any) -> Array:
-        """The items that a user had in training."""
+        """The items that a user had in training, each once, in the order `recommend_for` takes.
+
+        A model that uses the order of a history lists them oldest first, each where the user last
+        had it. The other models do not keep the order, and give the same lists for any.
+        """
         codes = answers.known_codes(self.known_.user_ids, [user], "user")
-        return self.known_.item_ids.take(self.known_.seen.take(codes).codes)
+        history = self.known_.histories.timeline.lists.take(codes).codes
+        newest_first = list(dict.fromkeys(history[::-1].tolist()))
+        return self.known_.item_ids.take(np.array(newest_first[::-1], np.int32))
 
     def embeddings(self, of: str = "items") -> "pd.DataFrame":
         """A vector for each of the `"items"` or `"users"`, with their ids as the index."""
@@ -106,3 +118,13 @@ class Recommender(Lister):
         vectors = self._as_fitted().vectors(self.weights_, self.known_, side)
         ids = pd.Index(self.user_ids_ if side == "user" else self.item_ids_, name=f"{side}_id")
         return pd.DataFrame(vectors, ids, [f"x{n}" for n in range(vectors.shape[1])], copy=True)
+
+    def _query(self, k: int, exclude_seen: bool, allow: Any, deny: Any, threads: int | None) -> Ask:
+        """Check a Python caller's arguments, and read the files that its filters name."""
+        ask = self.ask(k, exclude_seen, None, None, threads)
+        if allow is None and deny is None:
+            return ask
+        item_ids = self.known_.item_ids
+        allowed = filter_codes("allow", allow, item_ids)
+        denied = filter_codes("deny", deny, item_ids)
+        return ask._replace(barred=answers.barred_mask(len(item_ids), allowed, denied))
