@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -169,12 +170,39 @@ def test_ctrl_c_prints_the_finished_models(command, orders, monkeypatch):
     assert not Path("report.html").exists()
 
 
+def test_user_ids_appear_only_when_asked_for(command, orders, comparison):
+    line = "compare orders.csv --model popularity,ease"
+    printed = [*command(line), *command(f"{line} --json")]
+    report = Path("report.html").read_text("utf-8")
+    assert "Sample 3" in report and "club" in report
+    assert not any(re.search(r"user-\d", text) for text in [report, *printed])
+    assert [sample.user for sample in comparison.samples] == [None] * 3
+    command(f"{line} --show-user-ids")
+    assert len(re.findall(r"user-\d", Path("report.html").read_text("utf-8"))) == 3
+
+
+def test_test_rows_are_filtered_as_evaluate_filters_them(command):
+    rows = planted().assign(quantity=1, rating=5)
+    train, test = rows[rows["timestamp"] < 6], rows[rows["timestamp"] == 6].copy()
+    test.loc[test.index[:100], "quantity"] = -1
+    test.loc[test.index[-40:], "rating"] = 1
+    train.to_csv("train.csv", index=False)
+    test.to_csv("test.csv", index=False)
+    events = ncf.read(train, where="quantity>0", min_rating=4)
+    alone = ncf.evaluate(ncf.EASE().fit(events), test)
+    line = "compare train.csv --test test.csv --model ease --where quantity>0 --min-rating 4 --json"
+    results = [ncf.compare(events, "ease", test=given).to_dict() for given in (test, "test.csv")]
+    for result in *results, json.loads(command(line).out):
+        assert result["tested_on"]["pairs"] == 100
+        assert result["models"][0]["ndcg@10"] == alone["ndcg"]
+
+
 def test_the_report_shows_hostile_names_as_text(browser, tmp_path):  # noqa: F811
     rows = planted()
     rows["item_name"] = [HOSTILE[int(item[-1]) % len(HOSTILE)] for item in rows["item_id"]]
     rows["user_id"] += HOSTILE[1]
     models = {HOSTILE[2]: ncf.IALS(factors=8, l2=0.03), "b": "popularity", HOSTILE[0]: Broken}
-    ncf.compare(rows, models, threads=1).save(tmp_path / "report.html")
+    ncf.compare(rows, models, threads=1, show_user_ids=True).save(tmp_path / "report.html")
     browser.get((tmp_path / "report.html").as_uri())
 
     def found(selector):

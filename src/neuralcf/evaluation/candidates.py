@@ -1,15 +1,20 @@
 """What callers may give as a model to compare or to tune."""
 
+import os
 from collections.abc import Iterable, Mapping
+from itertools import combinations
+from pathlib import Path
 from typing import Any, TypeAlias
 
-from neuralcf.checks import refuse
+from neuralcf.checks import one_of, refuse
 from neuralcf.errors import NeuralCFError, SettingError
+from neuralcf.files import FilePath
 from neuralcf.models.base import Model
-from neuralcf.models.registry import model_named
+from neuralcf.models.registry import MODELS, load, model_named
 
 Candidate: TypeAlias = str | Model | type[Model]
-Candidates: TypeAlias = Candidate | Iterable[Candidate] | Mapping[str, Candidate]
+Compared: TypeAlias = Candidate | FilePath
+Candidates: TypeAlias = Compared | Iterable[Compared] | Mapping[str, Compared]
 
 
 def untrained(candidate: Any, random_state: int) -> Model:
@@ -22,24 +27,84 @@ def untrained(candidate: Any, random_state: int) -> Model:
     return kind(random_state=random_state)
 
 
-def labelled(candidates: Any, random_state: int) -> dict[str, Model]:
-    """A model goes by its class's name or, where two share a class, by its settings too."""
+def is_model_file(candidate: Any) -> bool:
+    """Whether this is the path of a model file, as opposed to a model or a model's name."""
+    if not isinstance(candidate, str):
+        return isinstance(candidate, os.PathLike)
+    if candidate.lower() in MODELS:
+        return False
+    return candidate.endswith(".ncf") or Path(candidate).is_file()
+
+
+def is_trained(model: Any) -> bool:
+    """Whether this is a model that has been fitted or loaded."""
+    return isinstance(model, Model) and hasattr(model, "known_")
+
+
+def labelled(candidates: Any, random_state: int, trained: bool = False) -> dict[str, Model]:
+    """Return the models by their labels: as they are if `trained`, or else as untrained copies."""
+    labels: list[str] = []
     if isinstance(candidates, Mapping):
-        labels, candidates = list(map(str, candidates)), candidates.values()
-    else:
-        labels = []
+        labels = list(map(str, candidates))
+        candidates = candidates.values()
     many = isinstance(candidates, Iterable) and not isinstance(candidates, str)
-    models = [untrained(one, random_state) for one in (candidates if many else [candidates])]
-    if not models:
+    given = list(candidates) if many else [candidates]
+    if not given:
         raise SettingError("there is nothing to compare: name a model")
-    names = [type(model).__name__ for model in models]
+    loaded = [load(one) if is_model_file(one) else one for one in given]
+    models = [one if is_trained(one) else untrained(one, random_state) for one in loaded]
     labels = labels or [
-        name if names.count(name) == 1 else repr(model)
-        for name, model in zip(names, models, strict=True)
+        _label(one, model, models) for one, model in zip(given, models, strict=True)
     ]
     if twice := next((label for label in labels if labels.count(label) > 1), None):
         raise SettingError(f"{twice} is listed twice: list each model once")
-    return dict(zip(labels, models, strict=True))
+    by_label = dict(zip(labels, models, strict=True))
+    if not trained:
+        refuse_same_settings({label: one for label, one in by_label.items() if is_trained(one)})
+        return {label: model.but() for label, model in by_label.items()}
+    for label, model in by_label.items():
+        if not is_trained(model):
+            raise SettingError(
+                f"{label} is not trained: trained=True (--trained) takes model files or fitted "
+                "models, as in --model new.ncf,live.ncf"
+            )
+    return by_label
+
+
+def _label(given: Any, model: Model, models: list[Model]) -> str:
+    """Return a file's path, or else the shortest name that tells the model from the others.
+
+    That is its class's name, with its settings or, if it is trained, with its place in the list.
+    """
+    if is_model_file(given):
+        return os.fsdecode(given)
+    name = type(model).__name__
+    namesakes = [other for other in models if type(other).__name__ == name]
+    if len(namesakes) == 1:
+        return name
+    if is_trained(model) and list(map(repr, namesakes)).count(repr(model)) > 1:
+        return f"{name} {models.index(model) + 1}"
+    return repr(model)
+
+
+def refuse_same_settings(models: Mapping[str, Model]) -> None:
+    """Refuse to train afresh two models that differ only in what they had learned."""
+    for (label, model), (other_label, other) in combinations(models.items(), 2):
+        if type(model) is type(other) and model.get_params() == other.get_params():
+            raise SettingError(
+                f"{label} and {other_label} have the same settings, so training them afresh would "
+                "give one model twice: to compare them as they are, give test rows and "
+                "--trained (trained=True)"
+            )
+
+
+def label_named(option: str, name: str, labels: Iterable[str]) -> str:
+    """Return the label that `name` spells in any letter case. An error names `option`."""
+    labels = list(labels)
+    if name in labels:
+        return name
+    by_lower_case = {label.lower(): label for label in labels}
+    return by_lower_case[one_of(list(by_lower_case))(option, name)]
 
 
 def one_line(error: Exception) -> str:

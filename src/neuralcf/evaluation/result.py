@@ -57,14 +57,21 @@ class Evaluation(Mapping[str, float]):
         return {"protocol": self.protocol, **self.means, "standard_errors": errors, **self.counts}
 
     @property
+    def misses(self) -> str:
+        """The test users and items that the model does not know, in words; empty if none."""
+        users = self.counts["unknown_users"]
+        pairs = self.counts["unknown_items"]
+        if not (users or pairs):
+            return ""
+        return (
+            f"{counted(users, 'unknown user')}, and {counted(pairs, 'pair')} with an unknown item"
+        )
+
+    @property
     def caveats(self) -> list[str]:
         """A line on the test pairs that no model could hit, and one on those left out."""
-        counts, lines = self.counts, []
-        if counts["unknown_users"] or counts["unknown_items"]:
-            lines.append(
-                f"Counted as misses: {counted(counts['unknown_users'], 'unknown user')}, and "
-                f"{counted(counts['unknown_items'], 'pair')} with an unknown item."
-            )
+        counts = self.counts
+        lines = [f"Counted as misses: {self.misses}."] if self.misses else []
         if counts["repeats"]:
             lines.append(
                 f"Left out: {counted(counts['repeats'], 'pair')} already seen in training."

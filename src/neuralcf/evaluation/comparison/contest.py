@@ -1,19 +1,20 @@
-"""Training each model on the same rows, and giving each the same exam."""
+"""`compare`, and its usual course: training each model on the same rows, for the same exam."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
-from neuralcf.checks import one_of, whole
+from neuralcf.checks import one_of, whole, yes_or_no
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.reading import read
+from neuralcf.data.reading.again import read_filtered_like
 from neuralcf.data.splits import leave_one_out, split_by_time
-from neuralcf.engines.cpu.top_k import top_k
 from neuralcf.errors import SettingError
 from neuralcf.evaluation import metrics
-from neuralcf.evaluation.candidates import Candidates, labelled, one_line
-from neuralcf.evaluation.comparison.result import Comparison, Entry
-from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_places
+from neuralcf.evaluation.candidates import Candidates, label_named, labelled, one_line
+from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
+from neuralcf.evaluation.comparison.trained import compare_trained
+from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
 from neuralcf.evaluation.protocols import Exam
 from neuralcf.files import FilePath
 from neuralcf.models.base import Model
@@ -28,6 +29,7 @@ def compare(
     data: Any,
     models: Candidates = USUAL,
     *,
+    trained: bool = False,
     test: Any = None,
     at: Any = None,
     k: int = 10,
@@ -36,6 +38,7 @@ def compare(
     negatives: int | FilePath | None = None,
     exclude_seen: bool = True,
     samples: int = 3,
+    show_user_ids: bool = False,
     random_state: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -46,23 +49,43 @@ def compare(
 ) -> Comparison:
     """Train `models` on one split, and measure them as `evaluate` does.
 
-    `models` lists names or models, or maps labels to them. The test rows are each user's newest
-    item, or the rows from `at` on, or `test`. Differences in `metric` are paired by user with the
-    model `against`, by default the best. The report shows the lists of `samples` users.
+    `models` lists names, models or model files, or maps labels to them. The test rows are each
+    user's newest item, or the rows from `at` on, or `test`. With `trained`, nothing is trained:
+    `data` holds the test rows, and the models are measured as they are, on the same pairs.
+    Differences in `metric` are paired by user with the model `against`, by default the best.
+    The report shows the lists of `samples` users, and their ids only with `show_user_ids`.
     `on_model` gets the comparison so far after each model. Features go to the models that use
     them, and other keywords to every `fit`.
     A model that fails is listed in `failures`; if all do, the first one's error is raised.
     """
-    contestants = labelled(models, whole(0)("random_state", random_state))
-    k, metric = whole(1)("k", k), one_of(metrics.BY_USER)("metric", metric)
-    samples, against = whole(0, 100)("samples", samples), _label(against, list(contestants))
+    random_state = whole(0)("random_state", random_state)
+    contestants = labelled(models, random_state, yes_or_no("trained", trained))
+    options = Options(
+        k=whole(1)("k", k),
+        metric=one_of(metrics.BY_USER)("metric", metric),
+        against=None if against is None else label_named("against", against, contestants),
+        samples=whole(0, 100)("samples", samples),
+        show_user_ids=yes_or_no("show_user_ids", show_user_ids),
+        random_state=random_state,
+    )
     run = Run(thread_count(threads), console_for(progress))
+    if trained:
+        features = {"user_features": user_features, "item_features": item_features}
+        refuse_with_trained(
+            {"test": test, "at": at, "negatives": negatives} | features | fit_options
+        )
+        for comparison in compare_trained(data, contestants, exclude_seen, options, run):
+            if on_model:
+                on_model(comparison)
+        return comparison
+
     train, test, split = _split(read(data), test, at, random_state)
     # Ids without training rows stay out, so that all models rank the same catalogue.
     train = featured(train, read_tables(train.reading, user=user_features, item=item_features))
     known = Known.of(train)
     exam = Exam.set(known, test, negatives, exclude_seen, random_state)
-    places, lengths = sample_places(exam, samples, random_state), history_lengths(exam, known)
+    rows = sample_rows([exam], options.samples, random_state)
+    examples = Sample.each_of(rows, exam, Known.of(train, timed=True), options.show_user_ids)
 
     def entry_of(model: Model) -> Entry:
         started = time.perf_counter()
@@ -73,40 +96,22 @@ def compare(
             **fit_options,
         )
         fit_seconds = time.perf_counter() - started
-        # The exam goes first, so that loading compiled code is not timed as recommending.
-        evaluation, started = exam.grade(model, k, run.threads), time.perf_counter()
-        # The lists that users would get: the exam's may be drawn from sampled negatives.
-        lists = top_k(model.scorer_, exam.users, k, run.threads, excluded=exam.excluded).items
-        recommend_seconds = time.perf_counter() - started
-        return Entry(
-            model=model.but(),
-            evaluation=evaluation,
-            coverage=metrics.coverage(lists, known.n_items, k),
-            popularity_bias=metrics.popularity_bias(lists, exam.targets.codes, known.popularity),
-            fit_seconds=fit_seconds,
-            recommend_seconds=recommend_seconds,
-            history=model.history_,
-            sample_lists=lists[places],
-        )
+        return Entry.measured(model, exam, rows, options.k, run.threads, fit_seconds)
 
     entries: dict[str, Entry] = {}
     failures: dict[str, str] = {}
     first_error = None
 
     def so_far() -> Comparison:
-        figure = f"{metric}@{k}"
-        ranked = dict(sorted(entries.items(), key=lambda pair: -pair[1].evaluation[figure]))
-        lists = {label: entry.sample_lists for label, entry in ranked.items()}
-        return Comparison(
-            entries=ranked,
+        return Comparison.ranked(
+            entries,
+            options,
+            examples,
             failures=dict(failures),
-            metric=figure,
-            against=against if against in ranked else next(iter(ranked)),
             split=split,
             protocol=exam.protocol,
             trained_on={"rows": len(train), "users": train.n_users, "items": train.n_items},
-            history_lengths=lengths,
-            samples=Sample.each_of(places, exam, train, lists),
+            history_lengths=history_lengths(exam, known),
         )
 
     for number, (label, model) in enumerate(contestants.items(), 1):
@@ -124,11 +129,18 @@ def compare(
     return so_far()
 
 
-def _label(name: str | None, labels: list[str]) -> str | None:
-    if name is None or name in labels:
-        return name
-    by_lower_case = {label.lower(): label for label in labels}
-    return by_lower_case[one_of(list(by_lower_case))("against", name)]
+def refuse_with_trained(keywords: dict[str, Any]) -> None:
+    """Refuse each of these keywords that has a value: trained models have no use for it."""
+    for name, value in keywords.items():
+        if value is None or (name, value) == ("device", "cpu"):
+            continue
+        reason = "nothing is trained"
+        if name in ("test", "at"):
+            reason = "the first argument gives the test rows"
+        elif name == "negatives":
+            reason = "each model ranks its whole catalogue"
+        flag = "--" + name.replace("_", "-")
+        raise SettingError(f"{name} ({flag}) does not go with trained (--trained), where {reason}")
 
 
 def _split(
@@ -137,7 +149,7 @@ def _split(
     if test is not None and at is not None:
         raise SettingError("give either test rows or a time to split at, not both")
     if test is not None:
-        return events, read(test), "the given test rows"
+        return events, read_filtered_like(events.reading, test), "the given test rows"
     if at is not None:  # The exam counts the repeats, and scores them or not.
         return *split_by_time(events, at, keep_repeats=True), f"the rows from {at} on"
     held = "each user's newest item" if events.has_order else "a random item of each user"

@@ -1,12 +1,18 @@
 """The figures of several models on one split, as a table, as data and as a page."""
 
+import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from neuralcf.arrays import Array
-from neuralcf.evaluation.comparison.users import Sample, activity_bands
+from neuralcf.checks import not_negative
+from neuralcf.engines.cpu.top_k import top_k
+from neuralcf.errors import DataError, SettingError
+from neuralcf.evaluation.candidates import label_named
+from neuralcf.evaluation.comparison.users import NamedList, Sample, activity_bands, sample_lists
 from neuralcf.evaluation.intervals import Interval
-from neuralcf.evaluation.metrics import title
+from neuralcf.evaluation.metrics import coverage, popularity_bias, title
+from neuralcf.evaluation.protocols import Exam
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath, replacing
 from neuralcf.models.base import Model
@@ -17,6 +23,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class Options(NamedTuple):
+    """The checked keywords of `compare` that say what to measure and what to show."""
+
+    k: int
+    metric: str
+    against: str | None
+    samples: int
+    show_user_ids: bool
+    random_state: int
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     """One model's results. `model` has its settings, and is not trained."""
@@ -25,10 +42,40 @@ class Entry:
     evaluation: Evaluation
     coverage: float
     popularity_bias: float | None
-    fit_seconds: float
+    fit_seconds: float | None
+    """None if the model came trained."""
     recommend_seconds: float
     history: list[Record]
-    sample_lists: Array
+    sample_lists: list[NamedList]
+
+    @classmethod
+    def measured(
+        cls,
+        model: Model,
+        exam: Exam,
+        sample_rows: Array,
+        k: int,
+        threads: int,
+        fit_seconds: float | None = None,
+    ) -> "Entry":
+        """Measure a trained model, and keep the lists of the test users at `sample_rows`."""
+        known = model.known_
+        # The exam goes first, so that loading compiled code is not timed as recommending.
+        evaluation = exam.grade(model, k, threads)
+        started = time.perf_counter()
+        # The lists that users would get: the exam's may be drawn from sampled negatives.
+        lists = top_k(model.scorer_, exam.users, k, threads, excluded=exam.excluded).items
+        recommend_seconds = time.perf_counter() - started
+        return cls(
+            model=model.but(),
+            evaluation=evaluation,
+            coverage=coverage(lists, known.n_items, k),
+            popularity_bias=popularity_bias(lists, exam.targets.codes, known.popularity),
+            fit_seconds=fit_seconds,
+            recommend_seconds=recommend_seconds,
+            history=model.history_,
+            sample_lists=sample_lists(sample_rows, exam, known, lists),
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,9 +88,24 @@ class Comparison:
     against: str
     split: str
     protocol: str
-    trained_on: dict[str, int]
+    trained_on: dict[str, int] | None
+    """How many `rows`, `users` and `items`; None if the models came trained."""
     history_lengths: Array
     samples: list[Sample]
+
+    @classmethod
+    def ranked(
+        cls, entries: dict[str, Entry], options: Options, samples: list[Sample], **fields: Any
+    ) -> "Comparison":
+        """Put the entries in order, best first, and add their lists to the samples."""
+        metric = f"{options.metric}@{options.k}"
+        entries = dict(sorted(entries.items(), key=lambda pair: -pair[1].evaluation[metric]))
+        against = options.against if options.against in entries else next(iter(entries))
+        filled = []
+        for number, sample in enumerate(samples):
+            lists = {label: entry.sample_lists[number] for label, entry in entries.items()}
+            filled.append(sample._replace(lists=lists))
+        return cls(entries=entries, metric=metric, against=against, samples=filled, **fields)
 
     @property
     def best(self) -> str:
@@ -56,6 +118,35 @@ class Comparison:
     def difference(self, label: str, against: str | None = None) -> Interval:
         """One model's figure less another's, paired by user."""
         return Interval.of(self.values(label) - self.values(against or self.against))
+
+    def beaten_by(self, label: str, tolerance: float = 0.0) -> list[str]:
+        """Return the models that beat this one beyond chance, and by more than `tolerance`.
+
+        Such a model leads by more than `tolerance` over the whole of its paired 95% interval.
+        A comparison that could not show a loss is an error, so that no model passes by default.
+        """
+        tolerance = not_negative("tolerance", tolerance)
+        label = label_named("the model", label, [*self.entries, *self.failures])
+        if self.failures:
+            raise DataError(f"cannot judge {label}, since {', '.join(self.failures)} failed")
+        if len(self.entries) < 2:
+            raise SettingError(f"cannot judge {label} alone: compare it with another model")
+        counts = self.entries[self.best].evaluation.counts
+        if counts.get("leaked_users", 0) > counts["users"]:
+            raise DataError(
+                f"cannot judge {label}: a model seems to have learned the test rows of most "
+                "users. Test on rows that are newer than all of the models"
+            )
+        if not self.values(self.best).any():
+            raise DataError(f"cannot judge {label}: no model found any test item")
+        better = []
+        for other in self.entries:
+            least_lead = self.difference(other, label).low
+            if least_lead is None:
+                raise DataError(f"cannot judge {label} on one test user: give more test rows")
+            if least_lead > tolerance:
+                better.append(other)
+        return better
 
     def by_activity(self) -> list[dict[str, Any]]:
         """Each model's mean in each band of users, by their number of `items` in training."""
@@ -92,7 +183,12 @@ class Comparison:
         return {name: getattr(self, name) for name in facts} | {
             "tested_on": self.entries[self.best].evaluation.counts,
             "models": [
-                self._row(label) | {"settings": entry.model.get_params(), "history": entry.history}
+                {
+                    **self._row(label),
+                    "settings": entry.model.get_params(),
+                    "history": entry.history,
+                    "tested_on": entry.evaluation.counts,
+                }
                 for label, entry in self.entries.items()
             ],
             "by_activity": self.by_activity(),
@@ -112,8 +208,25 @@ class Comparison:
         return [
             f"Tested on {self.split}: {counted(users, 'user')}, {counted(pairs, 'pair')}.",
             f"Protocol: {self.protocol}.",
-            *evaluation.caveats,
+            *(evaluation.caveats if self.trained_on else self._caveats_of_trained()),
         ]
+
+    def _caveats_of_trained(self) -> list[str]:
+        """Lines on what each model does not know, and on what was left out for all of them."""
+        lines = []
+        for label, entry in self.entries.items():
+            if misses := entry.evaluation.misses:
+                lines.append(printable(f"Counted as misses for {label}: {misses}."))
+        counts = self.entries[self.best].evaluation.counts
+        if counts["repeats"]:
+            pairs = counted(counts["repeats"], "pair")
+            lines.append(f"Left out for all: {pairs} that a model saw in training.")
+        if counts["leaked_users"]:
+            users = counted(counts["leaked_users"], "user")
+            lines.append(
+                f"Left out for all: {users} whose test rows a model seems to have learned."
+            )
+        return lines
 
     def cells(self) -> list[list[str]]:
         """The table that the terminal and the report both show: a header, then a row a model."""
@@ -132,10 +245,13 @@ class Comparison:
                     *(["", ""] if label == self.against else paired),
                     f"{entry.coverage:.1%}",
                     "" if bias is None else f"{bias:.2f}x",
-                    f"{entry.fit_seconds:.1f} s",
+                    "" if entry.fit_seconds is None else f"{entry.fit_seconds:.1f} s",
                     f"{entry.recommend_seconds:.2f} s",
                 ]
             )
+        if self.trained_on is None:
+            column = rows[0].index("Fit")
+            return [row[:column] + row[column + 1 :] for row in rows]
         return rows
 
     def __repr__(self) -> str:

@@ -1,17 +1,20 @@
 """The test users: in bands by how active they are, and a few of them as examples."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from neuralcf.arrays import Array
 from neuralcf.data.ids import spell
-from neuralcf.data.interactions import Interactions
 from neuralcf.evaluation.protocols import Exam
 from neuralcf.models.learned import Known
 
 _BANDS = 5
 _ITEMS_SHOWN = 10
+
+NamedList: TypeAlias = list[tuple[str, bool]]
 
 
 def history_lengths(exam: Exam, known: Known) -> Array:
@@ -32,47 +35,64 @@ def activity_bands(lengths: Array) -> dict[str, Array]:
     return bands
 
 
-def sample_places(exam: Exam, count: int, random_state: int) -> Array:
-    """Places in `exam.users`, drawn before any model is trained so that none is flattered."""
-    answerable = np.flatnonzero(exam.targets.lengths)
-    return np.random.default_rng(random_state).permutation(answerable)[:count]
+def sample_rows(exams: Iterable[Exam], count: int, random_state: int) -> Array:
+    """Draw test users for whom every exam has a known test item, as places in `user_ids`.
+
+    They are drawn before any model is measured, so that none is flattered.
+    """
+    answerable = [np.flatnonzero(exam.rankable)[exam.targets.lengths > 0] for exam in exams]
+    rows = reduce(np.intersect1d, answerable)
+    return np.random.default_rng(random_state).permutation(rows)[:count]
+
+
+def sample_lists(rows: Array, exam: Exam, known: Known, lists: Array) -> list[NamedList]:
+    """Name the items in the sampled users' lists. `lists` has a row for each of `exam.users`."""
+    named = []
+    for place in _places(rows, exam):
+        targets = exam.targets.take(np.array([place])).codes
+        top = lists[place, :_ITEMS_SHOWN]
+        named.append([(_name(known, item), item in targets) for item in top[top >= 0]])
+    return named
 
 
 class Sample(NamedTuple):
     """One user's items by name, or by id where they have none."""
 
-    user: str
+    user: str | None
+    """The user's id, only if it was asked for."""
     history: list[str]
     """The newest items, newest first."""
     history_length: int
     test_items: list[str]
     test_length: int
-    lists: dict[str, list[tuple[str, bool]]]
+    lists: dict[str, NamedList]
     """Each model's recommendations, and whether each is a test item."""
 
     @classmethod
-    def each_of(
-        cls, places: Array, exam: Exam, train: Interactions, lists: dict[str, Array]
-    ) -> "list[Sample]":
-        def name(item: int) -> str:
-            given = "" if train.item_names is None else train.item_names[item]
-            return given or spell(train.item_ids.values[item])
-
-        def sample(number: int) -> Sample:
-            place = places[number : number + 1]
-            user, targets = exam.users[place], exam.targets.take(place).codes
-            newest = list(dict.fromkeys(train.timeline.lists.take(user).codes[::-1]))
-            tops = {label: rows[number, :_ITEMS_SHOWN] for label, rows in lists.items()}
-            return cls(
-                user=spell(train.user_ids.values[user[0]]),
-                history=list(map(name, newest[:_ITEMS_SHOWN])),
+    def each_of(cls, rows: Array, exam: Exam, known: Known, show_user_ids: bool) -> "list[Sample]":
+        """Return the sampled users' histories and test items, as yet without any model's lists."""
+        samples = []
+        for place in _places(rows, exam):
+            user = exam.users[[place]]
+            targets = exam.targets.take(np.array([place])).codes
+            newest = list(dict.fromkeys(known.histories.timeline.lists.take(user).codes[::-1]))
+            sample = cls(
+                user=spell(known.user_ids.take(user)[0]) if show_user_ids else None,
+                history=[_name(known, item) for item in newest[:_ITEMS_SHOWN]],
                 history_length=len(newest),
-                test_items=list(map(name, targets[:_ITEMS_SHOWN])),
+                test_items=[_name(known, item) for item in targets[:_ITEMS_SHOWN]],
                 test_length=len(targets),
-                lists={
-                    label: [(name(item), item in targets) for item in top[top >= 0]]
-                    for label, top in tops.items()
-                },
+                lists={},
             )
+            samples.append(sample)
+        return samples
 
-        return [sample(number) for number in range(len(places))]
+
+def _places(rows: Array, exam: Exam) -> Array:
+    """Turn places in `exam.user_ids` into places in `exam.users`, which has only known users."""
+    return np.asarray(np.cumsum(exam.rankable)[rows] - 1)
+
+
+def _name(known: Known, item: int) -> str:
+    given = "" if known.item_names is None else known.item_names[item]
+    return given or spell(known.item_ids.values[item])

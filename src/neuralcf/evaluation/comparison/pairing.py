@@ -1,0 +1,114 @@
+"""One fair test for models that were trained on different rows."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from neuralcf.arrays import Array, Lists
+from neuralcf.data.ids import IdMap
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.reading.again import read_filtered_like
+from neuralcf.data.reading.text import rereadable
+from neuralcf.errors import DataError
+from neuralcf.evaluation.protocols import Exam
+from neuralcf.models.base import Model
+from neuralcf.models.learned import Known
+
+
+def read_test_rows(models: Iterable[Model], source: Any, **options: Any) -> Interactions:
+    """Read the test rows, and keep the pairs that pass the filters of every model's own log."""
+    with ExitStack() as stack:
+        if isinstance(source, list | tuple):
+            source = [stack.enter_context(rereadable(one)) for one in source]
+        else:
+            source = stack.enter_context(rereadable(source))
+        each = (read_filtered_like(model.known_.reading, source, **options) for model in models)
+        test = next(each)
+        for other in each:
+            users = other.user_ids.encode(test.user_ids.values)[test.users]
+            items = other.item_ids.encode(test.item_ids.values)[test.items]
+            keep = (users >= 0) & (items >= 0)
+            keep[keep] = other.seen.has(users[keep], items[keep], other.n_items)
+            if not keep.any():
+                raise DataError("no test row passes the filters of all the models")
+            test = test if keep.all() else test.select(keep)
+    return test
+
+
+def paired_exams(
+    training_data: Mapping[str, Known], test: Interactions, exclude_seen: bool
+) -> dict[str, Exam]:
+    """Return an exam for each model, all with the same users and the same test pairs.
+
+    A pair that any model has seen is left out of the test and of every model's lists, so it is
+    neither a hit for one nor a wasted place for another. Without `exclude_seen`, the pairs that
+    all of them have seen stay. A user whose test rows one model has learned is left out whole.
+    """
+    for label, known in training_data.items():
+        _exam_of(label, known, test, exclude_seen)  # Refuses what `evaluate` would refuse.
+
+    # A pair is one number: its user's code in the test, and its item's code in all catalogues.
+    item_ids = test.item_ids
+    for known in training_data.values():
+        item_ids = item_ids.extended(known.item_ids)[0]
+    n_items = len(item_ids)
+    seen = [_seen_pairs(known, test.user_ids, item_ids) for known in training_data.values()]
+    seen_by_any, model_counts = np.unique(np.concatenate(seen), return_counts=True)
+    seen_by_all = seen_by_any[model_counts == len(seen)]
+    excluded = seen_by_any if exclude_seen else seen_by_any[model_counts < len(seen)]
+
+    test_pairs = test.seen.keys(n_items)
+    is_leaked = np.zeros(test.n_users, bool)
+    for pairs in seen:
+        extra = pairs[~np.isin(pairs, seen_by_all)]
+        is_leaked |= _mostly_test_pairs(extra, test_pairs, test.n_users, n_items)
+    is_repeat = np.isin(test_pairs, excluded)
+    keep = ~is_repeat & ~is_leaked[test.seen.owners]
+    if not keep.any():
+        raise DataError(
+            "between them the models have learned the test rows of every user: test on rows "
+            "that are newer than all of the models"
+        )
+    rows = test.select(keep[test.pairs])
+    left_out = {"repeats": int(is_repeat.sum()), "leaked_users": int(is_leaked.sum())}
+
+    exams = {}
+    for label, known in training_data.items():
+        exam = _exam_of(label, known, rows, exclude_seen)
+        users = known.user_ids.encode(test.user_ids.values)[excluded // n_items].astype(np.int64)
+        items = known.item_ids.encode(item_ids.values)[excluded % n_items]
+        keys = (users * known.n_items + items)[(users >= 0) & (items >= 0)]
+        lists = Lists.of_keys(keys, known.n_users, known.n_items)
+        exams[label] = replace(exam, excluded=lists, counts=exam.counts | left_out)
+    return exams
+
+
+def _exam_of(label: str, known: Known, test: Interactions, exclude_seen: bool) -> Exam:
+    try:
+        return Exam.set(known, test, exclude_seen=exclude_seen)
+    except DataError as error:
+        raise DataError(f"{label}: {error}") from error
+
+
+def _seen_pairs(known: Known, user_ids: IdMap, item_ids: IdMap) -> Array:
+    """Return the training pairs of the users in `user_ids`, as keys in the codes of these maps."""
+    codes = known.user_ids.encode(user_ids.values)
+    users = np.flatnonzero(codes >= 0)
+    seen = known.seen.take(codes[users])
+    items = item_ids.encode(known.item_ids.values)[seen.codes]
+    return np.unique(users[seen.owners] * len(item_ids) + items)
+
+
+def _mostly_test_pairs(extra: Array, test_pairs: Array, n_users: int, n_items: int) -> Array:
+    """Mark the users for whom most of the pairs that only some models have seen are test pairs.
+
+    A model with a longer log has seen a few test pairs by chance, since people come back to items.
+    One whose extra pairs are mostly test pairs has learned test rows, and those give away the
+    user's other test items.
+    """
+    users = extra // n_items
+    in_test = np.bincount(users[np.isin(extra, test_pairs)], minlength=n_users)
+    return np.asarray(2 * in_test > np.bincount(users, minlength=n_users))

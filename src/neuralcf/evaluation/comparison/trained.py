@@ -1,0 +1,45 @@
+"""Comparing trained models as they are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from neuralcf.evaluation.comparison.pairing import paired_exams, read_test_rows
+from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
+from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
+from neuralcf.models.base import Model
+from neuralcf.training.run import Run
+
+
+def compare_trained(
+    data: Any, models: dict[str, Model], exclude_seen: bool, options: Options, run: Run
+) -> Iterator[Comparison]:
+    """Measure each model on the test rows in `data`, and yield the comparison so far after each."""
+    training_data = {label: model.known_ for label, model in models.items()}
+    exams = paired_exams(training_data, read_test_rows(models.values(), data), exclude_seen)
+    rows = sample_rows(exams.values(), options.samples, options.random_state)
+    lengths = [history_lengths(exams[label], known) for label, known in training_data.items()]
+    first = next(iter(models))
+    samples = Sample.each_of(rows, exams[first], training_data[first], options.show_user_ids)
+    entries = {}
+    for number, (label, model) in enumerate(models.items(), 1):
+        run.say(f"Testing {label} ({number} of {len(models)})")
+        entries[label] = Entry.measured(model, exams[label], rows, options.k, run.threads)
+        yield Comparison.ranked(
+            entries,
+            options,
+            samples,
+            failures={},
+            split="the given rows, with the models as they were trained",
+            protocol="; ".join(
+                [
+                    "ranked among each model's whole catalogue",
+                    f"items that {'any' if exclude_seen else 'only some'} of the models saw "
+                    "left out for all",
+                    "ties count against the test item",
+                ]
+            ),
+            trained_on=None,
+            history_lengths=np.max(lengths, axis=0),
+        )
