@@ -3,19 +3,17 @@
 import os
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
+from neuralcf.cgroups import memory_limit
 from neuralcf.errors import SettingError
 
 
 @cache
 def total_memory() -> float:
-    """The bytes that this machine or container has; infinite where the system does not say."""
-    limits = [float("inf")]
+    """The bytes that this machine, container or job has; infinite where the system does not say."""
+    limits = [memory_limit()]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limits)
 
 

@@ -5,34 +5,33 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from neuralcf.arrays import Array
+from neuralcf.cgroups import cpu_limit
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_LOCKS: dict[tuple[int, str], AbstractContextManager[bool]] = {}
+
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
+    """The cores that this process may run on, within the quota of its container or job."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min(cores, _quota() or cores)
+    return math.ceil(min(cores, _quota()))
 
 
 @cache
-def _quota() -> int | None:
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return math.ceil(quota / period)
-    return None
+def _quota() -> float:
+    return cpu_limit()
 
 
 def once(make: Callable[[], Result]) -> Callable[[], Result]:
@@ -96,5 +95,20 @@ def weighed_spans(sizes: Array, about: int) -> Iterator[slice]:
     return (slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)]))
 
 
-def blas_threads(threads: int) -> AbstractContextManager[object]:
-    return cast(AbstractContextManager[object], threadpool_limits(threads, "blas"))
+def process_lock(name: str) -> AbstractContextManager[bool]:
+    """Return this process's re-entrant lock of that name.
+
+    A forked process gets a new one, since the thread that held its parent's is not there to let go.
+    """
+    return _LOCKS.setdefault((os.getpid(), name), threading.RLock())
+
+
+@contextmanager
+def blas_threads(threads: int) -> Iterator[None]:
+    """Run the block with BLAS at this many threads, and then put the number back.
+
+    The number belongs to the whole process, and results depend on it. So blocks in different
+    threads take turns, and a block must not wait for a thread that enters one of its own.
+    """
+    with process_lock("blas"), threadpool_limits(threads, "blas"):
+        yield

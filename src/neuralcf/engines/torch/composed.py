@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from neuralcf.arrays import Weights
+from neuralcf.engines.cpu.threads import process_lock
 from neuralcf.engines.gpu.tensors import download
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.torch.encoders import Encoder
@@ -65,9 +66,12 @@ class Propagated(Composed):
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Modules draw from PyTorch's global generator, which is put back as it was."""
+    """Run the block with PyTorch's global generator seeded, and then put its state back.
+
+    Modules, a user's included, draw from that generator, so blocks in different threads take turns.
+    """
     gpus = [device] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
+    with process_lock("torch generator"), torch.random.fork_rng(gpus):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             torch.cuda.default_generators[gpu.index].manual_seed(seed)

@@ -23,6 +23,7 @@ from neuralcf.engines.torch.composed import Composed, seeded
 from neuralcf.engines.torch.graph import GraphEncoder
 from neuralcf.engines.torch.objective import pairwise_losses, pointwise_losses
 from neuralcf.engines.torch.optimizers import Optimizer
+from neuralcf.engines.torch.threads import torch_threads
 from neuralcf.engines.trainer import Trainer
 
 _ROWS_A_BATCH_ROW = 8  # Up to here, updating a whole table is quicker than picking out its rows.
@@ -161,13 +162,9 @@ class AutogradTrainer(Trainer):
 
     @contextmanager
     def _running(self, seed: int) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(min(self.threads, 1 + self.recipe.batch_size // _ROWS_A_THREAD))
-        try:
-            with seeded(seed, self.device):
-                yield
-        finally:
-            torch.set_num_threads(before)
+        threads = min(self.threads, 1 + self.recipe.batch_size // _ROWS_A_THREAD)
+        with seeded(seed, self.device), torch_threads(threads):
+            yield
 
 
 @contextmanager
