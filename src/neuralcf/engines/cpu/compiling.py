@@ -1,18 +1,18 @@
-"""How functions of this engine are compiled, cached on disk and announced."""
+"""How functions of this engine are compiled and announced."""
 
 import functools
 import hashlib
 import logging
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
 
+from neuralcf.engines.cpu.kernel_cache import enable_cache
 from neuralcf.engines.cpu.threads import once
 
 Arguments = ParamSpec("Arguments")
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 # Kernels never allocate, so they need no reference counts, which threads would fight over.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_ROOT = Path(__file__).parents[3]
+_IMPORT = re.compile(rb"^from (neuralcf[.\w]+) import", re.MULTILINE)
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -37,14 +37,13 @@ def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile a function that Python calls. It runs without the interpreter's lock."""
+    # Taken now: by the first call, an upgrade may have replaced the files that were imported.
+    source_digest = _source_digest(function.__module__)
 
     @once
     def dispatcher() -> Any:
-        # Numba notices a change to a kernel's own file, but not to the files that it calls into.
-        function.__qualname__ += f"_{_digest(function.__module__)}"
         jitted = numba.njit(**_OPTIONS)(function)
-        with suppress(RuntimeError):  # No folder is writable: compile in every process.
-            jitted._cache = _QuickCache(function)
+        enable_cache(jitted, source_digest)
         return jitted
 
     @functools.wraps(function)
@@ -59,20 +58,18 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 @functools.cache
-def _digest(module: str) -> str:
-    """Of a module's source, and of all the package's modules that it imports."""
-    source = (_ROOT / f"{module.replace('.', '/')}.py").read_bytes()
-    imports = re.findall(rb"^from (neuralcf[.\w]+) import", source, re.MULTILINE)
-    others = "".join(_digest(name.decode()) for name in imports)
-    return hashlib.sha256(source + others.encode()).hexdigest()[:10]
+def _source_digest(module_name: str) -> str:
+    """Return a hash of an imported module's source and of the package's modules that it imports.
 
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Numba sets up its whole compiler, and imports SciPy, even to load. Kernels need neither."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    A kernel's code includes that of the functions it calls, so a change to any of them counts.
+    """
+    module: Any = sys.modules.get(module_name)
+    source = b""
+    # The loader also reads from a zip file. A frozen program has no source, only a release number.
+    with suppress(AttributeError, OSError):
+        source = module.__loader__.get_data(module.__file__)
+    others = "".join(_source_digest(name.decode()) for name in _IMPORT.findall(source))
+    return hashlib.sha256(source + others.encode()).hexdigest()
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
