@@ -195,14 +195,23 @@ def test_reasons_are_the_items_that_count(model):
     falls = {item: score(history) - score([i for i in history if i != item]) for item in history}
     (why,) = model.recommend_for(history, allow=["club0-9"], explain=2)["because"]
     assert all(item.startswith("club0") for item in why[:1])
-    # Here MLP's score is flat within a club, so no one item need matter to it.
-    assert bool(why) == is_personal(model) or isinstance(model, ncf.MLP)
+    assert bool(why) == is_personal(model)
     if isinstance(model, ncf.EASE | ncf.ItemKNN | ncf.IALS | ncf.History):  # Others take one step.
         best = sorted((fall for fall in falls.values() if fall > 1e-5), reverse=True)[:2]
         assert [falls[item] for item in why] == pytest.approx(best, abs=1e-3)
     for why in model.recommend("user-3", k=2, explain=3)["because"]:
         assert len(why) <= 3
         assert set(why) <= set(model.seen("user-3"))
+
+
+@pytest.mark.parametrize(
+    "history", [["club0-3"], ["club0-3", "club0-4"], club_items(0, range(9))], ids=len
+)
+def test_a_history_of_one_club_explains_the_rest_of_the_club(model, history):
+    """Also where its items stand in for each other, so that no one of them is missed."""
+    (why,) = model.recommend_for(history, allow=["club0-9"], explain=2)["because"]
+    assert bool(why) == is_personal(model)
+    assert set(why) <= set(history)
 
 
 def test_embeddings_come_with_their_ids(model):

@@ -48,6 +48,15 @@ class FoldIn:
             return _fit(scorer, prior, histories[0], guests.lacking)
         return np.vstack([_fit(scorer, prior, items, items[:0]) for items in histories])
 
+    def average_scores(self, scorer: VectorScorer, items: Codes) -> Floats:
+        """Return each item's mean score over a sample of the trained users."""
+        prior = self.prior = self.prior or _prior_of(scorer.but(shift=None), self.seen)
+        sample = scorer.but(users=prior.mean + product(prior.starts, prior.directions))
+        count = len(prior.starts)
+        lists = Lists.of_rows(np.tile(items, (count, 1)))
+        scores = sample.listed(np.arange(count, dtype=np.int32), lists)
+        return np.asarray(scores.reshape(count, -1).mean(0))
+
 
 def _prior_of(scorer: VectorScorer, seen: Lists) -> _Prior:
     random, n_items = np.random.default_rng(0), scorer.n_items
