@@ -8,9 +8,11 @@ import neuralcf as ncf
 from neuralcf import archive
 from neuralcf.engines.cpu import neighbours
 from neuralcf.engines.cpu.sparse import sparse_product, work_of
-from neuralcf.models.crawlers import find_crawlers
+from neuralcf.models.crawlers import find_crawlers, set_crawlers_apart
+from neuralcf.training.run import Run
 
 from .helpers import planted, share_in_own_club
+from .threaded_team import in_team
 
 ROWS = planted()
 USERS = ROWS["user_id"].unique()
@@ -188,3 +190,20 @@ def test_a_crawler_gets_a_list_from_a_model_that_ranks_shortlists():
     assert model.scorer_.shortlists
     assert set(lists.query("user_id == 'bot'")["item_id"]) == set(items[:3])
     assert share_in_own_club(lists.query("user_id != 'bot'"), clubs=30) == 1
+
+
+def test_processes_that_share_a_log_agree_on_its_crawlers():
+    events = ncf.read(pd.concat([ROWS, crawl(size=2000)]))
+
+    def set_apart(rows, run):
+        moved, crawlers = set_crawlers_apart(rows, run)
+        kept = crawlers.trim_rows(moved).to_pandas()
+        return moved.item_ids.values.tolist(), crawlers.samples.codes.tolist(), len(kept)
+
+    def member(team):
+        return set_apart(events.masked(events.users % 2 == team.rank), Run(1, team=team))
+
+    first, second = in_team(member, 2)
+    alone = set_apart(events, Run(1))
+    assert first[:2] == second[:2] == alone[:2]
+    assert first[2] + second[2] == alone[2] == len(ROWS) + 7

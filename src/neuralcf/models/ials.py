@@ -18,6 +18,7 @@ from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.change import Change
+from neuralcf.models.confidence import ConfidenceScale
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.learned import Known
 from neuralcf.training.loop import Epoch, Training
@@ -89,10 +90,12 @@ class IALS(IterativeModel):
             trainer = DeviceALSTrainer(*sizes, self.factors, run.device)
         random = self.generator("IALS")
         trainer.load({name: self._start(v.shape, random) for name, v in trainer.views().items()})
+        scale = ConfidenceScale.of(events, run.team)
 
         def epoch_on(rows: Interactions) -> Epoch:
             unseen = self._unseen(popularity(rows.seen, rows.n_items))
-            sides = trainer.sides(Sparse(rows.seen, rows.seen_weights), unseen, l2)
+            seen = Sparse(rows.seen, scale.confidences(rows.seen_weights))
+            sides = trainer.sides(seen, unseen, l2)
             return partial(trainer.epoch, *sides)
 
         return Training(trainer, epoch_on, random)

@@ -18,6 +18,7 @@ from neuralcf.engines.network import Recipe
 from neuralcf.engines.trainer import Trainer
 from neuralcf.errors import SettingError
 from neuralcf.models.change import Change
+from neuralcf.models.confidence import ConfidenceScale
 from neuralcf.models.iterative import IterativeModel
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
@@ -119,11 +120,15 @@ class SampledModel(IterativeModel):
     def training(
         self, trainer: Any, events: Interactions, run: Run, random: np.random.Generator
     ) -> Training:
+        scale = ConfidenceScale.of(events, run.team)
+
         def epoch_on(rows: Interactions) -> Epoch:
             if rows.occasions is None:
-                return partial(trainer.epoch, rows.seen, rows.seen_weights, random)
+                return partial(
+                    trainer.epoch, rows.seen, scale.confidences(rows.seen_weights), random
+                )
             lists, weights, askers = _by_occasion(rows, rows.occasions)
-            return partial(trainer.epoch, lists, weights, random, askers=askers)
+            return partial(trainer.epoch, lists, scale.confidences(weights), random, askers=askers)
 
         # At first a network learns only popularity, and its validation figure stands still.
         steps = _WARM_UP_STEPS if self.fits_engine(events, run) else _AUTOGRAD_WARM_UP_STEPS

@@ -1,0 +1,29 @@
+"""A team whose members are threads, which start far sooner than processes."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from neuralcf.engines.team import Team
+
+
+class _Member(Team):
+    def __init__(self, rank, values, barrier):
+        self.rank = rank
+        self.size = len(values)
+        self.values = values
+        self.barrier = barrier
+
+    def everyone(self, value):
+        self.values[self.rank] = value
+        self.barrier.wait()
+        values = list(self.values)
+        self.barrier.wait()
+        return values
+
+
+def in_team(work, size):
+    """Call `work` with each member of a team, all at once, and return the results by rank."""
+    values = [None] * size
+    barrier = threading.Barrier(size, timeout=60)
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(work, (_Member(rank, values, barrier) for rank in range(size))))
