@@ -1,16 +1,21 @@
 """The server, through real sockets on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
 import pytest
+import uvicorn
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 import neuralcf as ncf
 
@@ -44,6 +49,23 @@ def serving(path, *options, **variables):
             server.terminate()
 
 
+@contextmanager
+def hosting(app, **settings):
+    """A client of an application that Uvicorn runs on a thread of this process."""
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", **settings))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, timeout=30) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join(30)
+
+
 @pytest.fixture(scope="module")
 def model():
     return ncf.EASE().fit(shop())
@@ -62,7 +84,9 @@ def client(path):
 
 
 def ids(answer):
-    return [item["item_id"] for item in answer["items"]]
+    """The items' ids. All of the shop's are past 2^53, so they must come as text."""
+    assert all(isinstance(item["item_id"], str) for item in answer["items"])
+    return [int(item["item_id"]) for item in answer["items"]]
 
 
 @pytest.mark.parametrize("user", ["user-1", "é &/+=<b>"])
@@ -87,7 +111,7 @@ def test_histories_filters_reasons_and_strangers(client, model):
     answer = client.get("/recommend", params=wish).json()
     assert ids(answer) == model.recommend_for([BIG], 4, deny=[BIG + 2])["item_id"].tolist()
     assert answer["unknown_items"] == ["ghost"]
-    assert answer["items"][0]["because"] == [{"item_id": BIG, "item_name": "CLUB0-0"}]
+    assert answer["items"][0]["because"] == [{"item_id": str(BIG), "item_name": "CLUB0-0"}]
     assert client.get("/recommend?user=nobody").json()["popular"]
     assert client.get("/recommend?user=Smith,user-1").json()["popular"]
     batch = client.post("/recommend/batch", json={"histories": [[], [BIG]], "allow": [BIG + 4]})
@@ -120,6 +144,7 @@ def test_histories_filters_reasons_and_strangers(client, model):
         ("/recommend", b'{"user": NaN}', 422, "user"),
         ("/recommend", b'{"user": "a", "context": {"hour": 3}}', 400, "no context 'hour'"),
         ("/recommend/batch", b'{"users": [%s1]}' % (b"1," * 1000), 422, "1000"),
+        ("/recommend", b'{"user": 1, "deny": [%s1]}' % (b"1.5," * 10**5), 422, "deny"),
         ("/recommend", b" " * 2**20 + b"{}", 413, "bytes"),
     ],
     ids=lambda value: str(value)[:30],
@@ -134,9 +159,14 @@ def test_a_bad_request_names_its_cause(client, target, body, status, cause):
 
 
 def test_another_name_for_loopback_is_refused(client):
-    assert client.get("/health", headers={"host": "localhost:1"}).status_code == 200
-    for target in "/health", "/recommend?user=user-1":
+    assert client.get("/model", headers={"host": "localhost:1"}).status_code == 200
+    for target in "/", "/model", "/metrics", "/recommend?user=user-1":
         assert client.get(target, headers={"host": "shop.example"}).status_code == 400
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+def test_a_probe_of_health_may_name_any_host(client, method):
+    assert client.request(method, "/health", headers={"host": "pod-7:8000"}).status_code == 200
 
 
 def test_metrics_and_openapi(client):
@@ -211,6 +241,17 @@ def test_the_page_in_a_browser(client, browser, tmp_path):  # noqa: F811
     browser.save_screenshot(tmp_path / "page.png")
     assert (browser.title, browser.get_log("browser")) == ("neuralcf", [])
     assert not browser.find_elements(By.CSS_SELECTOR, "main img, main script, main b")
+
+
+def test_the_page_works_under_a_mount(path, browser):  # noqa: F811
+    shop = Starlette(routes=[Mount("/shop/recs", ncf.create_app(path, token=TOKEN))])
+    with hosting(shop) as client:
+        browser.get(f"{client.base_url}/shop/recs")
+        wait_for(lambda: browser.find_element(By.ID, "token").is_displayed())
+        browser.find_element(By.ID, "token").send_keys(f"{TOKEN}\n")
+        wait_for(lambda: "CLUB" in browser.find_element(By.ID, "advice").text)
+        browser.get_log("browser")  # The 401 is not for a later test to find.
+        browser.get("about:blank")
 
 
 def test_one_command_installs_all_that_is_missing(path, command, monkeypatch):

@@ -1,6 +1,5 @@
 """A model over HTTP. The libraries of the `serve` extra load on first use."""
 
-import gc
 import ipaddress
 import socket
 from collections.abc import Sequence
@@ -24,7 +23,8 @@ def create_app(
 ) -> Any:
     """An ASGI application that serves a model file, and each file that replaces it.
 
-    `hosts` are the names that the Host header may have; None takes any, and needs a `token`.
+    It may be mounted in another application. `hosts` are the names that the Host header may have;
+    None takes any, and needs a `token`.
     """
     for package in "fastapi", "prometheus_client":
         import_extra(package, "serve")
@@ -49,9 +49,12 @@ def serve(
     threads: int | None = None,
 ) -> None:
     """Serve a model file until interrupted. An address other than loopback needs a `token`."""
+    for package in "uvicorn", "httptools", "starlette":
+        import_extra(package, "serve")
+    from neuralcf.server.running import run
     from neuralcf.training.run import Run, console_for
 
-    uvicorn, name = import_extra("uvicorn", "serve"), f"[{host}]" if ":" in host else host
+    name = f"[{host}]" if ":" in host else host
     is_local = _is_loopback(host)
     hosts = [*_LOOPBACK_NAMES, name, *allow_hosts] if is_local or (allow_hosts and token) else None
     app = create_app(path, token=token, hosts=hosts, threads=threads)
@@ -61,18 +64,10 @@ def serve(
     except OSError as error:
         raise SettingError(f"cannot listen on {name}:{port}: {error.strerror}") from error
     with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         Run(1, console_for(True)).say(
             f"Serving {path} at http://{name}:{listener.getsockname()[1]}"
         )
-        config = uvicorn.Config(
-            app, log_config=None, access_log=False, proxy_headers=False, server_header=False
-        )
-        gc.freeze()  # Each full collection would walk the compiler's objects, for 50 ms.
-        try:
-            uvicorn.Server(config).run([listener])
-        finally:
-            gc.unfreeze()
+        run(app, listener)
 
 
 def _is_one_word(text: str) -> bool:

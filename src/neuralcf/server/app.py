@@ -1,7 +1,9 @@
-"""The routes. Each runs on a worker thread, so a slow one holds up no other."""
+"""The routes. Each hands its work to the pool of threads that suits its cost."""
 
+import html
 import json
-from collections.abc import AsyncIterator, Sequence
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from typing import Annotated, Any
@@ -14,11 +16,25 @@ from starlette.types import ASGIApp
 from neuralcf import __version__
 from neuralcf.errors import NeuralCFError, SettingError, UnknownIdError
 from neuralcf.files import FilePath
+from neuralcf.server import costs
+from neuralcf.server.bodies import BodyReader
 from neuralcf.server.express import Express
 from neuralcf.server.gate import Gate
+from neuralcf.server.limits import MOST_ANSWERED
 from neuralcf.server.metrics import Metrics
-from neuralcf.server.schema import Answer, Answers, Batch, FullWish, Items, Likeness, Similar, Wish
+from neuralcf.server.schema import (
+    Answer,
+    Answers,
+    Batch,
+    FullWish,
+    Items,
+    Likeness,
+    Similar,
+    UserHistory,
+    Wish,
+)
 from neuralcf.server.watcher import Watcher
+from neuralcf.server.workers import Pool, Workers
 from neuralcf.training.run import thread_count
 
 _PAGE = {"/": "html", "/explore.js": "javascript", "/explore.css": "css"}
@@ -31,27 +47,38 @@ def build(
 ) -> ASGIApp:
     metrics, threads = Metrics(), thread_count(threads)
     watcher = Watcher(path, metrics)
+    workers = Workers(threads)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with watcher.watching():
+        watcher.keep_watching()
+        try:
             yield
+        finally:
+            watcher.stop()
 
     # FastAPI's own pages of docs would load scripts from other sites.
     app = FastAPI(
         title="neuralcf", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    _add_answers(app, watcher, threads)
-    _add_upkeep(app, watcher, metrics)
+    _add_answers(app, watcher, workers, threads)
+    _add_upkeep(app, watcher, workers, metrics)
     _add_errors(app)
     for route, kind in _PAGE.items():
         _add_file(app, route, kind)
     routes = {getattr(route, "path", "") for route in app.routes}
-    return Gate(Express(app, watcher, threads), token, hosts, routes, metrics)
+    return Gate(Express(BodyReader(app), watcher, threads), token, hosts, routes, metrics, watcher)
 
 
 def _json(value: Any, status: int = 200) -> Response:
-    return Response(json.dumps(value), status, media_type="application/json")
+    """A response with this value, or with these bytes if it is already encoded."""
+    content = value if isinstance(value, bytes) else json.dumps(value)
+    return Response(content, status, media_type="application/json")
+
+
+async def _answer(request: Request, pool: Pool, work: Callable[[], Any]) -> Response:
+    """The response with what `work` gives. Both the work and the encoding run in `pool`."""
+    return await pool.run(lambda: _json(work()), request.receive)
 
 
 def _one(request: Request, name: str) -> None:
@@ -60,64 +87,93 @@ def _one(request: Request, name: str) -> None:
         raise SettingError(f"give one {name}")
 
 
-def _add_answers(app: FastAPI, watcher: Watcher, threads: int) -> None:
+def _add_answers(app: FastAPI, watcher: Watcher, workers: Workers, threads: int) -> None:
     @app.get("/recommend", response_model=Answer)
-    def recommend(request: Request, wish: Annotated[Wish, Query()]) -> Response:
+    async def recommend(request: Request, wish: Annotated[Wish, Query()]) -> Response:
         """The best items for a user, or for a history. A list is a,b or a repeated parameter."""
         service = watcher.service
-        if service.names_several(request.query_params.getlist("user")):
-            raise SettingError("give one user: POST /recommend/batch takes several")
-        return _json(service.recommend(service.with_lists_split(wish)))
+
+        def work() -> Any:
+            if service.names_several(request.query_params.getlist("user")):
+                raise SettingError("give one user: POST /recommend/batch takes several")
+            return service.recommend(service.with_lists_split(wish))
+
+        return await _answer(request, costs.pool_for_list(workers, wish), work)
 
     @app.post("/recommend", response_model=Answer)
-    def recommend_by_body(wish: FullWish) -> Response:
+    async def recommend_by_body(request: Request, wish: FullWish) -> Response:
         """The same, with any context, and for lists that are too long for an address."""
-        return _json(watcher.service.recommend(wish))
+        pool = costs.pool_for_list(workers, wish)
+        return await _answer(request, pool, lambda: watcher.service.recommend(wish))
 
     @app.post("/recommend/batch", response_model=Answers)
-    def recommend_many(batch: Batch) -> Response:
+    async def recommend_many(request: Request, batch: Batch) -> Response:
         """A list for each of several users or histories, in their order."""
-        return _json(watcher.service.recommend_many(batch, threads))
+        service = watcher.service
+        length = service.list_length(batch)
+        if len(batch.people) * length > MOST_ANSWERED:
+            raise SettingError(
+                f"an answer has at most {MOST_ANSWERED:,} items: lower k, "
+                f"or ask for up to {MOST_ANSWERED // length:,} lists at a time"
+            )
+        pool = costs.pool_for_batch(workers, batch, length)
+        abandoned = threading.Event()
+        try:
+            return await _answer(
+                request, pool, lambda: service.recommend_many(batch, threads, abandoned)
+            )
+        finally:
+            abandoned.set()
 
     @app.get("/similar", response_model=Similar)
-    def similar(request: Request, likeness: Annotated[Likeness, Query()]) -> Response:
+    async def similar(request: Request, likeness: Annotated[Likeness, Query()]) -> Response:
         """The items most like one item."""
         service = watcher.service
         _one(request, "item")
-        return _json(service.similar(service.with_lists_split(likeness)))
+        return await _answer(
+            request, workers.light, lambda: service.similar(service.with_lists_split(likeness))
+        )
 
-    @app.get("/history", response_model=Items)
-    def history(request: Request, user: str) -> Response:
+    @app.get("/history", response_model=UserHistory)
+    async def history(request: Request, user: str) -> Response:
         """What a user has had: oldest first, if the model uses times."""
+        service = watcher.service
         _one(request, "user")
-        return _json(watcher.service.history(user))
+        pool = costs.pool_for_entries(workers, service.history_length(user))
+        return await _answer(request, pool, lambda: service.history(user))
 
     @app.get("/items", response_model=Items)
-    def find_items(search: Search = "") -> Response:
+    async def find_items(request: Request, search: Search = "") -> Response:
         """Up to 20 items, the most popular first."""
-        return _json(watcher.service.find_items(search))
+        service = watcher.service
+        pool = costs.pool_for_entries(workers, service.known.n_items)
+        return await _answer(request, pool, lambda: service.find_items(search))
 
     @app.get("/users")
-    def find_users(search: Search = "") -> Response:
+    async def find_users(request: Request, search: Search = "") -> Response:
         """Up to 20 users' ids."""
-        return _json(watcher.service.find_users(search))
+        service = watcher.service
+        pool = costs.pool_for_entries(workers, service.known.n_users)
+        return await _answer(request, pool, lambda: service.find_users(search))
 
 
-def _add_upkeep(app: FastAPI, watcher: Watcher, metrics: Metrics) -> None:
+def _add_upkeep(app: FastAPI, watcher: Watcher, workers: Workers, metrics: Metrics) -> None:
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Response:
         """`version` counts the files served. `stale` says that the newest one was refused."""
         return _json({"status": "ready", "version": watcher.version, "stale": watcher.is_stale})
 
     @app.get("/model")
-    def model() -> Response:
+    async def model(request: Request) -> Response:
         """The model's settings and size."""
-        return _json(watcher.service.about())
+        return await _answer(request, workers.light, watcher.service.about)
 
     @app.get("/metrics", response_class=Response)
-    def prometheus() -> Response:
+    async def prometheus(request: Request) -> Response:
         """Requests, their times, model loads and memory, in Prometheus's format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        text = await workers.light.run(lambda: generate_latest(metrics.registry), request.receive)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
 def _add_errors(app: FastAPI) -> None:
@@ -135,8 +191,14 @@ def _add_errors(app: FastAPI) -> None:
 
 
 def _add_file(app: FastAPI, route: str, kind: str) -> None:
-    content = files(__package__).joinpath("page", route[1:] or "explore.html").read_bytes()
+    name = route[1:] or "explore.html"
+    content = files(__package__).joinpath("page", name).read_text(encoding="utf-8")
 
     @app.get(route, include_in_schema=False)
-    async def file() -> Response:
-        return Response(content, media_type=f"text/{kind}", headers=_POLICY)
+    async def file(request: Request) -> Response:
+        text = content
+        if kind == "html" and (root := request.scope.get("root_path")):
+            # The page's addresses are relative, and a proxy may show it without the last slash.
+            base = html.escape(root.rstrip("/"))
+            text = content.replace("<head>", f'<head>\n  <base href="{base}/">')
+        return Response(text, media_type=f"text/{kind}", headers=_POLICY)

@@ -7,14 +7,16 @@ are scored together on a worker thread, and no request is held back for company.
 import asyncio
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from urllib.parse import unquote_plus
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from neuralcf.models.answers import Ask
-from neuralcf.server.gate import send_json
-from neuralcf.server.schema import MOST_K, Wish
+from neuralcf.server.gate import route_of, send_json
+from neuralcf.server.limits import MOST_K
+from neuralcf.server.schema import Wish
 from neuralcf.server.service import Json
 from neuralcf.server.watcher import Watcher
 
@@ -28,9 +30,11 @@ class Express:
     def __init__(self, app: ASGIApp, watcher: Watcher, threads: int) -> None:
         self.app, self.watcher, self.idle = app, watcher, threads
         self.waiting: defaultdict[int, Waiting] = defaultdict(list)
+        # Not the event loop's own pool, which an application that mounts this one may fill.
+        self.executor = ThreadPoolExecutor(threads, "neuralcf-express")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_ours = scope.get("path") == "/recommend" and scope.get("method") == "GET"
+        is_ours = scope.get("method") == "GET" and route_of(scope) == "/recommend"
         plain = _PLAIN.fullmatch(scope["query_string"].decode("latin-1")) if is_ours else None
         if not plain or (k := int(plain[2] or _USUAL_K)) > MOST_K:
             await self.app(scope, receive, send)
@@ -50,7 +54,7 @@ class Express:
                 self.waiting[k] = rest
             batch, self.idle = queue[:_MOST_TOGETHER], self.idle - 1
             work = partial(self.watcher.service.for_users, [user for user, _ in batch], Ask(k))
-            job = asyncio.get_running_loop().run_in_executor(None, work)
+            job = asyncio.get_running_loop().run_in_executor(self.executor, work)
             job.add_done_callback(partial(self._deliver, batch))
 
     def _deliver(self, batch: Waiting, job: asyncio.Future[list[Json]]) -> None:

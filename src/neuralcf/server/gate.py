@@ -1,27 +1,39 @@
-"""What every request passes first: the checks of host, token and size, and the clock."""
+"""What every request passes first: the checks of host and token, and the clock."""
 
 import hmac
 import json
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from neuralcf.server.metrics import Metrics
-from neuralcf.server.schema import MOST_BYTES
+from neuralcf.server.watcher import Watcher
 
-_OPEN = frozenset({"/", "/explore.js", "/explore.css", "/health"})
+_PAGE_FILES = frozenset({"/", "/explore.js", "/explore.css"})
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
 _PORT = re.compile(rb":[0-9]*$")
 
 
-async def send_json(send: Send, status: int, value: Any) -> None:
+def route_of(scope: Scope) -> str:
+    """A request's path within this application, without the prefix of a mount or a proxy."""
+    path: str = scope["path"]
+    root = scope.get("root_path")
+    if root and f"{path}/".startswith(f"{root}/"):
+        return path.removeprefix(root) or "/"
+    return path
+
+
+async def send_json(
+    send: Send, status: int, value: Any, more_headers: Mapping[str, str] | None = None
+) -> None:
     body = json.dumps(value).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    headers += [(b"www-authenticate", b"Bearer")] * (status == 401)
+    if more_headers:
+        headers += [(name.encode(), text.encode()) for name, text in more_headers.items()]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
@@ -34,14 +46,19 @@ class Gate:
         hosts: Sequence[str] | None,
         routes: Collection[str],
         metrics: Metrics,
+        watcher: Watcher,
     ) -> None:
         self.app, self.token, self.routes, self.metrics = app, token, routes, metrics
+        self.watcher = watcher
         self.hosts = None if hosts is None else {host.lower().encode() for host in hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        started, status = time.perf_counter(), 500
+        started = time.perf_counter()
+        status = 500
+        route = route_of(scope)
+        self.watcher.keep_watching()
 
         async def noting(message: Message) -> None:
             nonlocal status
@@ -50,35 +67,30 @@ class Gate:
             await send(message)
 
         try:
-            if refusal := self._refusal(scope["path"], dict(scope["headers"])):
-                await send_json(noting, refusal[0], {"detail": refusal[1]})
-            else:
-                await self.app(scope, _limited(receive), noting)
+            self._check_access(route, dict(scope["headers"]))
+            await self.app(scope, receive, noting)
+        except HTTPException as error:
+            await send_json(noting, error.status_code, {"detail": error.detail}, error.headers)
         finally:
-            route = scope["path"] if scope["path"] in self.routes else "other"
-            self.metrics.timer(route, status).observe(time.perf_counter() - started)
+            label = route if route in self.routes else "other"
+            self.metrics.timer(label, status).observe(time.perf_counter() - started)
 
-    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
+    def _check_access(self, route: str, headers: dict[bytes, bytes]) -> None:
+        if route == "/health":  # A probe names the container's address, and learns nothing private.
+            return
         # A web page can point a name of its own at loopback, but cannot change the Host header.
         host = _PORT.sub(b"", headers.get(b"host", b"").lower())
         if self.hosts is not None and host not in self.hosts:
-            return 400, "the Host header is not a name of this server: see --allow-host"
-        if self.token and path not in _OPEN:
+            raise HTTPException(
+                400,
+                "the Host header is not a name of this server: "
+                "see --allow-host, or hosts in create_app",
+            )
+        if self.token and route not in _PAGE_FILES:
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
             if not hmac.compare_digest(given, self.token.encode()) or scheme.lower() != b"bearer":
-                return 401, "the header Authorization: Bearer TOKEN is missing or wrong"
-        return None
-
-
-def _limited(receive: Receive) -> Receive:
-    """The bytes are counted as they come, since a body need not declare its length."""
-    size = 0
-
-    async def counting() -> Message:
-        nonlocal size
-        message = await receive()
-        if (size := size + len(message.get("body", b""))) > MOST_BYTES:
-            raise HTTPException(413, f"the body is over {MOST_BYTES:,} bytes")
-        return message
-
-    return counting
+                raise HTTPException(
+                    401,
+                    "the header Authorization: Bearer TOKEN is missing or wrong",
+                    {"www-authenticate": "Bearer"},
+                )

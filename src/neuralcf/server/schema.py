@@ -1,6 +1,6 @@
 """What requests and answers look like, and their limits."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -12,11 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-MOST_BYTES, MOST_K, MOST_LISTS, MOST_HISTORY = 1 << 20, 1000, 1000, 10_000
-_MOST_EXPLAINED = 100
+from neuralcf.server.limits import MOST_HISTORY, MOST_K, MOST_K_EXPLAINED, MOST_LISTS
 
 Id = str | StrictInt
-History = Annotated[list[Id], Field(max_length=MOST_HISTORY)]
+# Every list stops at its first bad entry, since a report of each would take seconds.
+History = Annotated[list[Id], Field(max_length=MOST_HISTORY, fail_fast=True)]
 Context = Annotated[
     dict[str, Id | StrictBool | float] | None, Field(description="Context columns' values.")
 ]
@@ -26,15 +26,22 @@ class Filters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     k: int = Field(default=10, ge=1, le=MOST_K, description="The length of a list.")
-    allow: list[Id] | None = Field(default=None, description="List only these items.")
-    deny: list[Id] | None = Field(default=None, description="Never list these items.")
+    allow: list[Id] | None = Field(
+        default=None, fail_fast=True, description="List only these items."
+    )
+    deny: list[Id] | None = Field(
+        default=None, fail_fast=True, description="Never list these items."
+    )
 
 
 class Wish(Filters):
     user: Id | None = None
     # Not `History | None`, which an older FastAPI does not take for a list in a query.
     history: list[Id] | None = Field(
-        default=None, max_length=MOST_HISTORY, description="Someone new's items, oldest first."
+        default=None,
+        fail_fast=True,
+        max_length=MOST_HISTORY,
+        description="Someone new's items, oldest first.",
     )
     exclude_seen: bool = True
     explain: int = Field(
@@ -52,8 +59,8 @@ class Wish(Filters):
     def _names_one_person(self) -> Self:
         if (self.user is None) == (self.history is None):
             raise ValueError("give either user or history")
-        if self.explain and self.k > _MOST_EXPLAINED:
-            raise ValueError(f"with explain, k is at most {_MOST_EXPLAINED}")
+        if self.explain and self.k > MOST_K_EXPLAINED:
+            raise ValueError(f"with explain, k is at most {MOST_K_EXPLAINED}")
         return self
 
 
@@ -63,8 +70,8 @@ class FullWish(Wish):
 
 class Batch(Filters):
     context: Context = None
-    users: list[Id] | None = Field(default=None, max_length=MOST_LISTS)
-    histories: list[History] | None = Field(default=None, max_length=MOST_LISTS)
+    users: list[Id] | None = Field(default=None, fail_fast=True, max_length=MOST_LISTS)
+    histories: list[History] | None = Field(default=None, fail_fast=True, max_length=MOST_LISTS)
     exclude_seen: bool = True
 
     @model_validator(mode="after")
@@ -72,6 +79,11 @@ class Batch(Filters):
         if (self.users is None) == (self.histories is None):
             raise ValueError("give either users or histories")
         return self
+
+    @property
+    def people(self) -> list[Any]:
+        """The users or the histories, whichever were given."""
+        return self.users or self.histories or []
 
 
 class Likeness(Filters):
@@ -105,3 +117,7 @@ class Answers(BaseModel):
 
 class Items(BaseModel):
     items: list[Item]
+
+
+class UserHistory(Items):
+    total: int = Field(description="The history's length. `items` has at most its last 100,000.")

@@ -2,8 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
 from pathlib import Path
 
 from neuralcf.files import FilePath
@@ -17,27 +16,34 @@ _LOG = logging.getLogger("neuralcf")
 
 
 class Watcher:
-    """A request reads `service` once, so it is answered by one model from start to end."""
+    """Watches the file from the moment that it is made, as a mounted app is told of no start-up.
+
+    A request reads `service` once, so it is answered by one model from start to end.
+    """
 
     def __init__(self, path: FilePath, metrics: Metrics) -> None:
-        self.path, self.metrics = Path(path).expanduser(), metrics
-        self.stamp, self.version, self.is_stale = self._stamp(), 1, False
+        self.path = Path(path).expanduser().absolute()  # The program may change its folder.
+        self.metrics = metrics
+        self.stamp = self._stamp()
+        self.version = 1
+        self.is_stale = False
         self.service = self._load()
         metrics.note_load(True)
+        self._start_thread()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        stop = threading.Event()
+    def keep_watching(self) -> None:
+        """Watch again after `stop`, or in a forked process, which inherits no threads."""
+        if self._stopped.is_set() or not self._thread.is_alive():
+            self._start_thread()
 
-        def watch() -> None:
-            while not stop.wait(_SECONDS_BETWEEN_LOOKS):
-                self.look()
+    def stop(self) -> None:
+        self._stopped.set()
 
-        threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            stop.set()
+    def _start_thread(self) -> None:
+        self._stopped = threading.Event()
+        arguments = weakref.ref(self), self._stopped
+        self._thread = threading.Thread(None, _watch, "neuralcf-watcher", arguments, daemon=True)
+        self._thread.start()
 
     def look(self) -> None:
         if (stamp := self._stamp()) == self.stamp:
@@ -63,3 +69,10 @@ class Watcher:
         except OSError:
             return None
         return facts.st_ino, facts.st_size, facts.st_mtime_ns
+
+
+def _watch(reference: weakref.ref[Watcher], stopped: threading.Event) -> None:
+    """Holds the watcher weakly, so that the thread does not keep a discarded model in memory."""
+    while not stopped.wait(_SECONDS_BETWEEN_LOOKS) and (watcher := reference()):
+        watcher.look()
+        del watcher

@@ -4,15 +4,10 @@
 const $ = (id) => document.getElementById(id);
 const nameOf = (item) => item.item_name || item.item_id;
 const MOST_SHOWN = 300;
+const MOST_HISTORY = 10000; // What the server takes.
 const latest = {};
 let user = null;
 let basket = [];
-
-// A 19-digit id does not survive as a JavaScript number.
-function idsAsText(key, value, context) {
-  const isId = key === "item_id" || /^\d+$/.test(key);
-  return isId && typeof value === "number" ? (context?.source ?? String(value)) : value;
-}
 
 // Shows the answer, unless a later request for the same pane has overtaken it.
 async function ask(pane, path, show, body) {
@@ -22,7 +17,7 @@ async function ask(pane, path, show, body) {
   try {
     const method = body ? "POST" : "GET";
     const response = await fetch(path, { method, headers, body: JSON.stringify(body) });
-    const answer = JSON.parse(await response.text(), idsAsText);
+    const answer = await response.json();
     if (turn !== latest[pane]) return;
     $("sign-in").hidden = response.status !== 401;
     if (!response.ok) throw new Error(answer.detail);
@@ -60,7 +55,8 @@ function setBasket(items, owner = null) {
   $("history-title").textContent = `${whose} (${items.length})`;
   const rows = items.map((item, n) => () => row(item, "−", "Remove", () => items.toSpliced(n, 1)));
   $("history").replaceChildren(...rows.slice(-MOST_SHOWN).reverse().map((make) => make()));
-  const who = user === null ? { history: items.map((item) => item.item_id) } : { user };
+  const history = items.slice(-MOST_HISTORY).map((item) => item.item_id);
+  const who = user === null ? { history } : { user };
   ask("advice", "recommend", showAdvice, { ...who, explain: 2 });
 }
 
