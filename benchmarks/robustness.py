@@ -1,10 +1,11 @@
 """What the rows' weights, and a crawler among the users, do to each model.
 
-python benchmarks/robustness.py [--seeds 3] [--checks weights crawlers] [--logs lastfm retail]
+python benchmarks/robustness.py [--seeds 10] [--checks weights crawlers] [--logs lastfm retail]
     [--crawlers 1] [neumf] [fusion] ...
 
 Each user's newest item is held out, or a random one where there are no times. The logs are
 Last.fm's 1,500 most popular artists with their play counts, and Online Retail with its quantities.
+The small networks' figures vary by several percent between seeds, so they need many.
 """
 
 import argparse
@@ -104,7 +105,7 @@ def main():
     parser.add_argument("--checks", nargs="+", default=["weights", "crawlers"])
     parser.add_argument("--logs", nargs="+", default=list(LOGS))
     parser.add_argument("--crawlers", type=int, default=1)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     report = Report()
     for log in arguments.logs:

@@ -8,9 +8,11 @@ import neuralcf as ncf
 from neuralcf import archive
 from neuralcf.engines.cpu import neighbours
 from neuralcf.engines.cpu.sparse import sparse_product, work_of
+from neuralcf.models.answers import Ask, Audience, best_items
 from neuralcf.models.crawlers import find_crawlers, set_crawlers_apart
 from neuralcf.training.run import Run
 
+from .engine.gpu_support import DEVICE
 from .helpers import planted, share_in_own_club
 from .threaded_team import in_team
 
@@ -102,6 +104,13 @@ def test_several_crawlers(model):
     assert_unspoiled(model)
 
 
+def test_a_crawler_within_a_large_catalogue_is_found():
+    items = np.append(np.arange(50_000), np.arange(5000))
+    users = np.append(np.arange(50_000) // 10, [5000] * 5000)
+    events = ncf.read(pd.DataFrame({"user": users, "item": items}))
+    assert find_crawlers(events.seen, events.n_items).users.tolist() == [5000]
+
+
 def test_the_work_of_neighbours_does_not_grow_with_a_crawler(monkeypatch):
     work = []
 
@@ -158,14 +167,15 @@ def test_models_from_the_middle_of_a_fit_and_as_starting_points():
         [2300, 1800] + [800] * 100 + [90] * 2000,  # As MovieLens.
         [1800, 1750, 1300] + [260] * 100 + [35] * 2000,  # As Online Retail.
         [1500] * 110 + [2] * 5000,  # Many wholesalers among people who come once.
-        [1000] + [2] * 500,
+        [2500, 1200] + [60] * 100 + [2] * 4000,  # As Book-Crossing.
+        [1000] + [2] * 20,
         [5000],
     ],
     ids=lambda lengths: str(lengths[0]),
 )
 def test_real_heavy_users_are_no_crawlers(lengths):
     users = np.repeat(np.arange(len(lengths)), lengths)
-    items = np.concatenate([np.arange(length) for length in lengths])
+    items = np.arange(len(users)) % (2 * max(lengths) + 1000)
     events = ncf.read(pd.DataFrame({"user": users, "item": items}))
     assert find_crawlers(events.seen, events.n_items).trim_rows(events) is events
 
@@ -207,3 +217,14 @@ def test_processes_that_share_a_log_agree_on_its_crawlers():
     alone = set_apart(events, Run(1))
     assert first[:2] == second[:2] == alone[:2]
     assert first[2] + second[2] == alone[2] == len(ROWS) + 7
+
+
+def test_a_device_ranks_as_the_cpu_does():
+    pytest.importorskip("triton", reason="Triton is not installed")
+    model = fitted(ncf.IALS(factors=6), ROWS, crawl(size=2000))
+    known = model.known_
+    users = known.user_ids.encode(["bot", "user-0"])
+    audience = Audience(model.scorer_, known.histories, users)
+    ask = Ask(2, barred=model.item_ids_ == ITEMS[0])
+    on_device = best_items(audience, known, ask._replace(device=DEVICE))
+    np.testing.assert_array_equal(on_device.items, best_items(audience, known, ask).items)

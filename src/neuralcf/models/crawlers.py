@@ -32,7 +32,11 @@ _BUSY_RANK = 100
 _USERS_PER_BUSY_RANK = 10
 # The heaviest real users of MovieLens, Online Retail, Gowalla and Taobao stay below seven times.
 _TIMES_A_BUSY_USER = 10
-# A history of this length costs next to nothing, and may be real however short the others are.
+# Where most people come once, real users pass ten times too, as Book-Crossing's do. Up to this many
+# items they cost little, and they spoil nothing unless they have much of the catalogue's size.
+_MOST_HARMLESS_ITEMS = 3000
+_HARMLESS_SHARE_OF_CATALOGUE = 0.5
+# A history of this length costs next to nothing, and may be real however small the rest is.
 _ALWAYS_ORDINARY = 1000
 _NO_CODES = np.empty(0, np.int32)
 
@@ -132,7 +136,12 @@ def find_crawlers(
         return Crawlers.none(n_items)
     busy = _busy_length(lengths, team)
     limit = max(_ALWAYS_ORDINARY, _TIMES_A_BUSY_USER * busy)
-    own = np.union1d(np.flatnonzero(lengths > limit), known_crawlers).astype(np.int32)
+    suspects = np.flatnonzero(lengths > limit).astype(np.int32)
+    if team.total(len(suspects)):
+        catalogue = int(_had_by_others(seen, suspects, n_items, team).sum())
+        harmless = min(_MOST_HARMLESS_ITEMS, _HARMLESS_SHARE_OF_CATALOGUE * catalogue)
+        suspects = suspects[lengths[suspects] > harmless]
+    own = np.union1d(suspects, known_crawlers).astype(np.int32)
     if not team.total(len(own)):
         return Crawlers.none(n_items)
     is_shared = _had_by_others(seen, own, n_items, team)
@@ -146,7 +155,7 @@ def find_crawlers(
 
 
 def set_crawlers_apart(events: Interactions, run: Run) -> tuple[Interactions, Crawlers]:
-    """Return the whole log, with the items that only crawlers have moved to the end, and those."""
+    """Return the whole log, with the items that only crawlers have moved last, and its crawlers."""
     crawlers = find_crawlers(events.seen, events.n_items, run.team)
     if not crawlers:
         return events, crawlers
