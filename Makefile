@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint peers
+.PHONY: demo test test-services lint peers
 
 demo: .venv/.base
 	$(BIN)/neuralcf demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not services"
+
+test-services: .venv/.dev
+	$(BIN)/pytest -q -m services
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

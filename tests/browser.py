@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from .services import require
+
 _FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -20,11 +22,10 @@ _FLAGS = [
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     """Headless Chromium under Selenium. `get_log("browser")` gives its console's messages."""
-    webdriver = pytest.importorskip("selenium.webdriver")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    chromedriver = shutil.which("chromedriver")
-    if not (chromium and chromedriver):
-        pytest.skip("chromium and chromedriver are not both on PATH")
+    from selenium import webdriver
+
+    chromium = shutil.which("chromium-browser") or require("chromium")
+    chromedriver = require("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

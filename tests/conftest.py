@@ -5,8 +5,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from .services import postgres, s3  # noqa: F401
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"browser", "postgres", "s3"} & set(item.fixturenames):
+            item.add_marker("services")
 
 
 @pytest.fixture(scope="session")

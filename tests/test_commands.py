@@ -103,7 +103,7 @@ def test_ids_stay_text_in_spreadsheets_and_terminals(command):
         ("recommend shop.ncf --user nobody", "'nobody'"),
         ("recommend shop.ncf --all -o recs.doc", ".parquet"),
         ("recommend orders.csv --all", "not a neuralcf model"),
-        ("evaluate shop.ncf orders.csv", "trained on every test pair"),
+        ("evaluate shop.ncf orders.csv", "has learned"),
         ("split orders.csv --test train.csv", "same file"),
     ],
 )
@@ -210,7 +210,9 @@ def test_evaluation_leaves_out_the_rows_that_training_did(command):
     assert json.loads(command("evaluate m.ncf test.csv --json").out)["pairs"] == 1
     assert ncf.evaluate(ncf.load("m.ncf"), "test.csv").counts["pairs"] == 1
     rated = ncf.Popularity().fit(ncf.read(planted().assign(rating=5), min_rating=4))
-    assert ncf.evaluate(rated, "test.csv").counts["pairs"] == 2
+    rated.save("rated.ncf")
+    assert "--no-filters" in command("evaluate rated.ncf test.csv", 2).err
+    assert json.loads(command("evaluate rated.ncf test.csv --no-filters --json").out)["pairs"] == 2
 
 
 @pytest.mark.parametrize("name", ["", "recommend", "train", "paper neumf"])

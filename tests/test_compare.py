@@ -150,7 +150,7 @@ def test_the_command_splits_in_three_ways(command, orders):
         ("--against nobody", "against must be one of"),
         ("--metric coverage", "metric must be one of"),
         ("--at 3 --test orders.csv", "not both"),
-        ("--test orders.csv", "trained on every test pair"),
+        ("--test orders.csv", "has learned"),
         ("--negatives 0", "negatives must be"),
         ("-o orders.csv", "also an input"),
         ("-o nowhere/report.html", "cannot write"),

@@ -89,7 +89,7 @@ def test_pairs_seen_in_training_are_reported_or_scored():
     assert (result.counts["users"], result.counts["repeats"], result["hr"]) == (1, 1, 1)
     assert "1 pair already seen" in repr(result)
     assert ncf.evaluate(MODEL, test, k=1, exclude_seen=False).counts["users"] == 2
-    with pytest.raises(ncf.DataError, match="trained on every test pair"):
+    with pytest.raises(ncf.DataError, match="has learned"):
         ncf.evaluate(MODEL, TRAIN)
 
 

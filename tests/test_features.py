@@ -10,7 +10,7 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.data.features import Features
-from neuralcf.data.reading.feature_tables import read_feature_table, read_occasion
+from neuralcf.io.feature_tables import read_feature_table, read_occasion
 from neuralcf.models.registry import MODELS
 
 from .helpers import planted, share_in_own_club

@@ -7,6 +7,7 @@ SOURCE = Path(__file__).parents[1] / "src" / "neuralcf"
 UPWARDS = [
     "engines",
     "data",
+    "io",
     "training",
     "models",
     "evaluation",

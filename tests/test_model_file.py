@@ -56,7 +56,7 @@ def test_a_file_with_a_good_checksum_cannot_lead_a_kernel_out_of_bounds(saved, t
     for name, array in arrays.items():
         if "_ids" in name or name == "clock":  # A shorter clock is valid, and meets no kernel.
             continue
-        wrong = [array[:-1], array.astype(np.float64)]
+        wrong = [array[:-1], array.astype(np.float32 if array.dtype == float else float)]
         if name.endswith(("_codes", "_starts")):
             wrong += [array + 10**6, array - 10**6]
         for value in wrong:
@@ -80,12 +80,11 @@ def test_foreign_missing_and_too_new_files(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
-    def fill_the_disk(arrays, path, metadata):
-        path.write_bytes(b"half")
+    def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
     (path := tmp_path / "model.ncf").write_bytes(b"old")
-    monkeypatch.setattr(archive, "save_file", fill_the_disk)
+    monkeypatch.setattr("os.fsync", fill_the_disk)
     with pytest.raises(ncf.OutputError, match="No space left"):
         ncf.Popularity().fit(planted()).save(path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")

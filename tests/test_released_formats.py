@@ -97,6 +97,14 @@ def write_samples():
     for name in "neumf", "afm", "fusion":
         models[f"featured-{name}"] = MODELS[name](**small[name]).fit(busy, item_features=items)
     models["indexed"] = MODELS["mf"](**small["mf"]).fit(events).build_index(0.1)
+    # The users are numbers until an update brings texts, and one of them is a crawler.
+    named = rows.assign(title=rows["item_id"].str.upper())
+    pages = pd.DataFrame({"user_id": -1, "item_id": [f"p{n}" for n in range(1100)], "timestamp": 0})
+    first = named.assign(user_id=pd.factorize(named["user_id"])[0])
+    first = pd.concat([first, pages.assign(title=pages["item_id"].str.upper())])
+    model = MODELS["itemknn"](**small["itemknn"]).fit(ncf.read(first, name="title"))
+    models["mixed-ids-and-a-crawler"] = model.partial_fit(named.iloc[:20])
+    assert model.chosen_["crawlers"] and model.known_.user_ids.is_mixed
     (folder := FOLDER / str(FORMAT_VERSION)).mkdir()
     for name, model in models.items():
         model.save(folder / f"{name}.ncf")

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import neuralcf as ncf
-from neuralcf.cli.model_files import turn_at
-from neuralcf.data.reading.again import read_filtered_like
+from neuralcf.files import locked
+from neuralcf.io.saved_schema import read_test_rows
 from neuralcf.models.change import Change
 from neuralcf.models.learned import Known
 from neuralcf.models.peers import start_among_peers
@@ -76,7 +77,7 @@ def test_weights_and_names_are_kept():
     assert model.known_.confidences.tolist() == [5, 1, 2]
     assert model.known_.item_names.tolist() == ["a", "b", "c"]
     unweighed = ncf.IALS(factors=2).fit(first.drop(columns="weight")).partial_fit(first)
-    assert unweighed.known_.confidences.tolist() == [3, 1]
+    assert unweighed.known_.confidences.tolist() == [3, 2]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,8 @@ def test_the_command_reads_as_the_first_log_was_read(command):
     assert "0 new rows" in command("update m.ncf day.csv").out
     assert Path("m.ncf").stat().st_mtime_ns == stamp
     first.iloc[:1, :3].assign(user_id="yan").to_csv("bare.csv", index=False)
-    assert "was not applied" in command("update m.ncf bare.csv -o next.ncf").err
+    assert "--no-filters" in command("update m.ncf bare.csv -o next.ncf", 2).err
+    command("update m.ncf bare.csv -o next.ncf --no-filters")
     assert "yan" in set(ncf.load("next.ncf").user_ids_) - set(ncf.load("m.ncf").user_ids_)
     assert "also an input" in command("update m.ncf day.csv -o day.csv", 2).err
 
@@ -155,30 +157,22 @@ def trained_with_filters():
     return ncf.IALS(epochs=1).fit(ncf.read(shop_rows(), name="label", weight="worth", **how))
 
 
-@pytest.mark.parametrize(
-    ("lacking", "rows", "notes"),
-    [
-        (["label"], 1, 0),
-        (["qty"], 2, 1),
-        (["kind"], 2, 1),
-        (["stars"], 2, 1),
-        (["worth"], 1, 1),
-        (["label", "qty", "kind", "stars", "worth"], 4, 4),
-    ],
-)
-def test_a_missing_column_costs_only_the_option_that_needs_it(lacking, rows, notes, recwarn):
+@pytest.mark.parametrize(("lacking", "notes"), [("label", 0), ("worth", 1)])
+def test_rows_may_lack_names_and_weights(lacking, notes, recwarn):
     model, day = trained_with_filters(), day_rows().drop(columns=lacking)
-    assert len(read_filtered_like(model.known_.reading, day)) == rows
-    assert len(model.partial_fit(day).seen("zed")) == rows
+    assert len(read_test_rows(model.known_.reading, day)) == 1
+    assert len(model.partial_fit(day).seen("zed")) == 1
     assert len(recwarn) == notes
 
 
-def test_one_file_cannot_turn_off_the_filter_of_another():
-    model, bare = trained_with_filters(), day_rows().drop(columns="qty")
-    with pytest.raises(ncf.DataError, match="no column 'qty'"):
-        model.partial_fit([day_rows(), bare])
-    with pytest.warns(ncf.NeuralCFWarning, match="no column 'qty'"):
-        assert len(model.partial_fit([bare, bare]).seen("zed")) == 2
+@pytest.mark.parametrize("lacking", ["qty", "kind", "stars"])
+def test_rows_that_lack_the_column_of_a_filter_are_refused(lacking):
+    model, day = trained_with_filters(), day_rows().rename(columns={lacking: "other"})
+    for source in day, [day_rows(), day]:
+        for job in model.partial_fit, partial(ncf.evaluate, model):
+            with pytest.raises(ncf.DataError, match=r"the model's .*--no-filters.*ncf\.read"):
+                job(source)
+    assert len(model.partial_fit(ncf.read(day)).seen("zed")) == 4
 
 
 def test_a_filter_that_replaces_the_first_is_noted(command):
@@ -201,7 +195,7 @@ def test_the_first_log_settles_a_day_and_month_that_could_swap(spelling, later, 
     first = rows.assign(timestamp=days.strftime(spelling))
     ncf.History(epochs=0).fit(first).save(tmp_path / "m.ncf")
     model, day = ncf.load(tmp_path / "m.ncf"), first.iloc[:1].assign(user_id="z", timestamp=later)
-    assert read_filtered_like(model.known_.reading, day).times == np.datetime64(meant)
+    assert read_test_rows(model.known_.reading, day).times == np.datetime64(meant)
     assert model.partial_fit(day).known_.clock[-1] == np.datetime64(meant)
 
 
@@ -215,7 +209,7 @@ def test_updates_of_one_file_take_turns(command):
     ncf.Popularity().fit(planted()).save("m.ncf")
     planted().iloc[:2].assign(user_id="yan").to_csv("day.csv", index=False)
     line = [sys.executable, "-m", "neuralcf", "update", "m.ncf", "day.csv"]
-    with turn_at(Path("m.ncf")):
+    with locked(Path("m.ncf")):
         first = ncf.load("m.ncf")
         second = subprocess.Popen(line, stderr=subprocess.PIPE, text=True)
         assert "Waiting" in second.stderr.readline()
@@ -227,12 +221,12 @@ def test_updates_of_one_file_take_turns(command):
 
 @pytest.mark.parametrize("verb", ["update", "evaluate"])
 @pytest.mark.parametrize("pipe", ["-", "/dev/fd"])
-def test_piped_rows_may_lack_the_column_of_a_filter(command, monkeypatch, verb, pipe):
+def test_piped_rows_are_read_as_a_file_is(command, monkeypatch, verb, pipe):
     planted().assign(quantity=1).to_csv("orders.csv", index=False)
     command("train orders.csv -o m.ncf --model ease --where quantity>0")
     bare = planted().iloc[:2].assign(item_id="club1-0").to_csv(index=False).encode()
     Path("bare.csv").write_bytes(bare)
-    line = f"{verb} m.ncf {{}} --json" + " -o next.ncf" * (verb == "update")
+    line = f"{verb} m.ncf {{}} --json --no-filters" + " -o next.ncf" * (verb == "update")
     expected = json.loads(command(line.format("bare.csv")).out) | {"seconds": 0}
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bare)))
     outlet, inlet = os.pipe()

@@ -3,98 +3,146 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import xxhash
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
+from neuralcf.access import PUBLIC, Access
 from neuralcf.arrays import Weights
 from neuralcf.errors import ModelFileError
-from neuralcf.files import FilePath, replacing
+from neuralcf.files import replacing
+from neuralcf.locations import Location, is_remote, label_of, open_binary, reason_for
 
-FORMAT_VERSION = 3
-LARGE_FILE = 256 << 20
+FORMAT_VERSION = 4
 _KEY = "neuralcf"
+_LONGEST_HEADER = 100_000_000  # safetensors' own limit.
+_KINDS = {"F": "f", "I": "i", "U": "u"}
+_BYTES = {"8": 1, "16": 2, "32": 4, "64": 8}
+_DAMAGE = AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def write(path: FilePath, document: dict[str, Any], arrays: Weights) -> None:
-    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+class Contents(NamedTuple):
+    document: dict[str, Any]
+    arrays: Weights
+    checksum: str
+    access: Access
+
+
+def write(
+    location: Location, document: dict[str, Any], arrays: Weights, access: Access = PUBLIC
+) -> str:
+    """Write a file, whole or not at all, and return its checksum.
+
+    safetensors' own writer goes through a temporary file that a kill would leave behind.
+    """
+    # The widest types come first, which keeps every array aligned.
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))
+    arrays = {name: np.ascontiguousarray(arrays[name]) for name in names}
     document = {"format": FORMAT_VERSION, **document}
-    sealed = document | {"checksum": _checksum(document, arrays)}
-    with replacing(path) as draft:
-        try:
-            save_file(arrays, draft, metadata={_KEY: json.dumps(sealed)})
-        except SafetensorError as error:
-            raise OSError(error) from error
+    checksum = _checksum(document, arrays)
+    header: dict[str, Any] = {"__metadata__": {_KEY: json.dumps(document | {"checksum": checksum})}}
+    end = 0
+    for name, array in arrays.items():
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        offsets = [end, end := end + array.nbytes]
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": offsets}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with replacing(location, access) as draft, draft.open("wb") as file:
+        if len(text) > _LONGEST_HEADER:
+            raise OSError("its settings and features' categories take over 100 MB")
+        file.write(len(text).to_bytes(8, "little") + text)
+        for array in arrays.values():
+            file.write(array.reshape(-1).view(np.uint8).data)
+    return checksum
 
 
-def is_archive(path: Path) -> bool:
-    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
-        return _KEY in (file.metadata() or ())
-    return False
+def checksum_at(location: Location) -> str | None:
+    """Return the checksum that a file states, or None if no file of ours is there."""
+    with suppress(OSError, *_DAMAGE), open_binary(location) as file:
+        return _header(file)[2]
+    return None
 
 
-def read(path: FilePath) -> tuple[dict[str, Any], Weights]:
-    with opened(path, memory_map=False) as contents:
-        return contents
+def read(location: Location) -> tuple[dict[str, Any], Weights]:
+    with opened(location) as contents:
+        return contents.document, contents.arrays
 
 
 @contextmanager
-def opened(path: FilePath, memory_map: bool | None) -> Iterator[tuple[dict[str, Any], Weights]]:
+def opened(location: Location, memory_map: bool = False) -> Iterator[Contents]:
     """The checksum is worked out while the block runs, and a wrong one is the error that counts."""
-    document, arrays, checksum = _contents(path, memory_map)
+    contents = _contents(location, memory_map)
     with ThreadPoolExecutor(1) as pool:
-        found = pool.submit(_checksum, deepcopy(document), arrays)
+        found = pool.submit(_checksum, deepcopy(contents.document), contents.arrays)
         try:
-            yield document, arrays
+            yield contents
         finally:
-            if found.result() != checksum:
-                raise ModelFileError(f"{path} is damaged: it does not match its checksum")
+            if found.result() != contents.checksum:
+                label = label_of(location)
+                raise ModelFileError(f"{label} is damaged: it does not match its checksum")
 
 
-def _contents(path: FilePath, memory_map: bool | None) -> tuple[dict[str, Any], Weights, str]:
-    source = Path(path).expanduser()
-    if not source.is_file():
-        raise ModelFileError(f"there is no model file at {path}: check the path, or train one")
+def _contents(location: Location, memory_map: bool) -> Contents:
+    label = label_of(location)
     try:
-        if memory_map is None:  # Windows cannot replace a file that is mapped.
-            memory_map = os.name == "posix" and source.stat().st_size >= LARGE_FILE
-        with safe_open(source, "numpy"), source.open("rb") as file:  # The first checks the layout.
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            document = json.loads(header.pop("__metadata__")[_KEY])
+        with ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(open_binary(location))
+            access = PUBLIC if is_remote(location) else Access.of(file.fileno())
+            if is_remote(location):
+                shutil.copyfileobj(file, file := stack.enter_context(TemporaryFile()), 1 << 24)
+                file.seek(0)
+            entries, document, checksum = _header(file)
             if document["format"] > FORMAT_VERSION:
                 raise ModelFileError(
-                    f"{path} has format version {document['format']}, and this release reads up "
+                    f"{label} has format version {document['format']}, and this release reads up "
                     f"to {FORMAT_VERSION}: upgrade neuralcf"
                 )
-            arrays = _arrays(file, header, memory_map)
-        return document, arrays, document.pop("checksum" if document["format"] >= 3 else "sha256")
+            return Contents(document, _arrays(file, entries, memory_map), checksum, access)
+    except (FileNotFoundError, IsADirectoryError):
+        message = f"there is no model file at {label}: check the path, or train one"
+        raise ModelFileError(message) from None
     except OSError as error:
-        raise ModelFileError(f"cannot read {path}: {error}") from error
-    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ModelFileError(f"{path} is not a neuralcf model file, or is damaged") from error
+        raise ModelFileError(f"cannot read {label}: {reason_for(error)}") from error
+    except _DAMAGE as error:
+        raise ModelFileError(f"{label} is not a neuralcf model file, or is damaged") from error
 
 
-def _arrays(file: BinaryIO, header: dict[str, Any], memory_map: bool) -> Weights:
+def _header(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Any], str]:
+    """Return the arrays' entries, the document without its checksum, and that checksum."""
+    length = int.from_bytes(file.read(8), "little")
+    if length > _LONGEST_HEADER:
+        raise ValueError("the header is too long")
+    entries = json.loads(file.read(length))
+    document = json.loads(entries.pop("__metadata__")[_KEY])
+    return entries, document, document.pop("checksum" if document["format"] >= 3 else "sha256", "")
+
+
+def _arrays(file: IO[bytes], entries: dict[str, Any], memory_map: bool) -> Weights:
     """safetensors' own reader cannot map, and copies slowly. Writing to these changes no file."""
-    start, arrays = file.tell(), {}
+    start, arrays, position = file.tell(), {}, 0
+    size = os.fstat(file.fileno()).st_size - start
     mapped = np.asarray(np.memmap(file, np.uint8, "c")) if memory_map else None
-    for name, entry in header.items():
+    for name, entry in sorted(entries.items(), key=lambda pair: pair[1]["data_offsets"]):
         kind, (first, end) = entry["dtype"], entry["data_offsets"]
+        if not position == first <= end <= size:
+            raise ValueError("the arrays do not lie end to end")
         if mapped is None:
-            file.seek(start + first)
             data = np.fromfile(file, np.uint8, end - first)
         else:
             data = mapped[start + first : start + end]
-        dtype = bool if kind == "BOOL" else f"<{kind[0].lower()}{int(kind[1:]) // 8}"
+        dtype = bool if kind == "BOOL" else f"<{_KINDS[kind[0]]}{_BYTES[kind[1:]]}"
         arrays[name] = np.require(data.view(dtype).reshape(entry["shape"]), requirements="A")
+        position = end
+    if position != size:
+        raise ValueError("there are bytes after the arrays")
     return arrays
 
 

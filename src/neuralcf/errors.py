@@ -9,18 +9,6 @@ class DataError(NeuralCFError, ValueError):
     """The input cannot be read, or cannot be used for the job."""
 
 
-class MissingColumnError(DataError):
-    """The input lacks a column that an option needs."""
-
-    def __init__(self, message: str, option: str = "", column: str | int | None = None) -> None:
-        super().__init__(message)
-        self.option, self.column = option, column
-
-
-class AmbiguousDateError(DataError):
-    """Day and month could swap."""
-
-
 class SettingError(NeuralCFError, ValueError):
     """A setting has a value that it cannot take."""
 

@@ -1,37 +1,101 @@
-"""Writing files so that a failure never damages what was there."""
+"""Writing files so that a failure never damages what was there, and leaves nothing behind."""
 
+import hashlib
+import logging
 import os
 import secrets
-import shutil
+import tempfile
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from neuralcf.access import PUBLIC, Access
 from neuralcf.errors import OutputError
+from neuralcf.locations import (
+    Location,
+    is_remote,
+    label_of,
+    local_path,
+    object_store,
+    reason_for,
+    scheme_of,
+)
 
-FilePath: TypeAlias = str | os.PathLike[str]
+FilePath: TypeAlias = Location
+
+_OPEN_FILES = Path("/proc/self/fd")
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
-    """Yield a draft to write. It takes the place of `path`, whole, if the block ends well."""
-    with _draft(path) as (draft, target):
-        mode = draft.stat().st_mode
-        yield draft
-        draft.chmod(mode)  # Some writers put a private file of their own in its place.
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
+def replacing(location: Location, access: Access = PUBLIC) -> Iterator[Path]:
+    """Yield a draft to write. It takes the place of `location`, whole, if the block ends well.
+
+    The result is no more readable than `access` allows, and keeps the owner of what it replaces.
+    """
+    with _as_output_error(location):
+        if is_remote(location):
+            from pyarrow.fs import LocalFileSystem, copy_files
+
+            scratch = Path(tempfile.gettempdir(), "neuralcf-upload")
+            with _draft(scratch, Access(everyone=False)) as draft:
+                yield draft
+                with object_store(str(location)) as (store, path):  # An upload appears whole.
+                    copy_files(str(draft), path, LocalFileSystem(), store)
+            return
+        target = _target(location)
+        with _draft(target, access) as draft:
+            access.apply(draft, target)
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            _publish(draft, target)
 
 
-def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
-    """Fail now, rather than after the work, if `path` cannot or must not be written."""
-    for source in inputs:
-        if Path(source).exists() and Path(path).exists() and Path(path).samefile(source):
-            raise OutputError(f"{path} is also an input: choose another output path")
-    with _draft(path):
-        pass
+def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
+    """Fail now, rather than after the work, if `location` cannot or must not be written."""
+    with _as_output_error(location):
+        if any(_is_same(location, source) for source in inputs):
+            raise OutputError(f"{label_of(location)} is also an input: choose another output path")
+        if is_remote(location):
+            with object_store(str(location)) as (store, path):
+                if store.get_file_info(path.partition("/")[0]).type.name == "NotFound":
+                    raise OSError("there is no such bucket")
+        else:
+            with _draft(_target(location), PUBLIC):
+                pass
+
+
+@contextmanager
+def locked(location: Location) -> Iterator[None]:
+    """Wait until no other thread or process holds this file's lock, and hold it.
+
+    A thread may take a lock that it holds again. An object store has no locks.
+    """
+    if is_remote(location):
+        yield
+        return
+    from filelock import FileLock, Timeout
+
+    with _as_output_error(location):
+        target = _target(location)
+        marker = target.with_name(f".{target.name[-60:]}.lock")
+        lock = FileLock(marker, is_singleton=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            message = "Waiting for another program that is changing %s"
+            logging.getLogger("neuralcf").warning(message, location)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Whoever waits notices that, and makes a new one.
+                marker.unlink()
+        lock.release()
 
 
 def make_folder(path: Path) -> Path:
@@ -43,18 +107,70 @@ def make_folder(path: Path) -> Path:
 
 
 @contextmanager
-def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise OutputError(f"cannot write {path}: it is a folder or a device, so name a file")
-    draft = target.with_name(f".{secrets.token_hex(6)}.neuralcf-draft")
+def _as_output_error(location: Location) -> Iterator[None]:
     try:
-        draft.touch(exist_ok=False)
-        try:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield draft, target
-        finally:
-            draft.unlink(missing_ok=True)
+        yield
     except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+        raise OutputError(f"cannot write {label_of(location)}: {reason_for(error)}") from error
+
+
+def _is_same(output: Location, source: Location) -> bool:
+    if scheme_of(output) or scheme_of(source):
+        return output == source
+    paths = local_path(output), local_path(source)
+    return all(path.exists() for path in paths) and paths[0].samefile(paths[1])
+
+
+def _target(location: Location) -> Path:
+    target = local_path(location).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError("it is a folder or a device, so name a file")
+    return target
+
+
+@contextmanager
+def _draft(target: Path, access: Access) -> Iterator[Path]:
+    """Yield an empty file in the target's folder.
+
+    Where the system allows it, the file has no name, so that not even a kill can leave it behind.
+    """
+    descriptor = None
+    if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
+        with suppress(OSError):  # Not every file system has them.
+            descriptor = os.open(target.parent, os.O_TMPFILE | os.O_RDWR, access.mode)
+    if descriptor is not None:
+        try:
+            yield _OPEN_FILES / str(descriptor)
+        finally:
+            os.close(descriptor)
+        return
+    for earlier in target.parent.glob(_draft_name(target, "*")):
+        with suppress(OSError):
+            if time.time() - earlier.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                earlier.unlink()
+    draft = target.with_name(_draft_name(target, secrets.token_hex(6)))
+    draft.touch(access.mode, exist_ok=False)
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _draft_name(target: Path, token: str) -> str:
+    return f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}-{token}.neuralcf-draft"
+
+
+def _publish(draft: Path, target: Path) -> None:
+    if draft.parent != _OPEN_FILES:
+        draft.replace(target)
+        return
+    # A link cannot replace a file, so the draft has a name for a moment. Python follows the link
+    # in /proc only if it is given a folder's descriptor.
+    named = target.with_name(_draft_name(target, secrets.token_hex(6)))
+    folder = os.open(_OPEN_FILES, os.O_RDONLY)
+    try:
+        os.link(draft.name, named, src_dir_fd=folder)
+        named.replace(target)
+    finally:
+        os.close(folder)
+        named.unlink(missing_ok=True)

@@ -1,8 +1,6 @@
 """Everything that `import neuralcf` offers."""
 
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading import ROW_ORDER, read
-from neuralcf.data.splits import leave_one_out, split_by_time
 from neuralcf.errors import (
     DataError,
     ModelFileError,
@@ -17,7 +15,9 @@ from neuralcf.errors import (
 from neuralcf.evaluation.comparison import Comparison, compare
 from neuralcf.evaluation.protocols import evaluate
 from neuralcf.evaluation.result import Evaluation
+from neuralcf.evaluation.splits import leave_one_out, split_by_time
 from neuralcf.evaluation.tuning import Tuning, tune
+from neuralcf.io import ROW_ORDER, read, write
 from neuralcf.models.base import Model
 from neuralcf.models.custom import Custom
 from neuralcf.models.ease import EASE
@@ -79,4 +79,5 @@ __all__ = [
     "serve",
     "split_by_time",
     "tune",
+    "write",
 ]

@@ -1,10 +1,13 @@
 """The `neuralcf` command: thin shells over the public interface."""
 
 import gc
+import logging
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,6 +58,25 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     note(f"Note: {message}")
 
 
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextmanager
+def _notes_shown() -> Iterator[None]:
+    """Print the library's warnings and log lines as plain notes."""
+    logger, handler = logging.getLogger("neuralcf"), _NoteHandler(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", NeuralCFWarning)
+        warnings.showwarning = _show_warning
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+
+
 def _tidy_help(command: Any) -> None:
     """Typer shows a switch as if it took a `<bool>`, and a repeatable option as a `<list[str]>`."""
     for option in command.get_params(typer.Context(command)):
@@ -67,9 +89,7 @@ def _tidy_help(command: Any) -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", NeuralCFWarning)
-            warnings.showwarning = _show_warning
+        with _notes_shown():
             _tidy_help(command := typer.main.get_command(app))
             status = command.main(list(arguments) or ["--help"], "neuralcf", standalone_mode=False)
         return int(status or 0)
@@ -87,6 +107,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # Imports make much to look through, and no garbage.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for PyTorch's tensors.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as after Ctrl-C.
     status = run(sys.argv[1:])
     gc.freeze()  # Nor need it be looked through on the way out.
     if status == _INTERRUPTED:  # Leave now: a thread may still be compiling or solving.

@@ -1,6 +1,5 @@
 """`neuralcf compare`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +11,7 @@ from neuralcf.cli.options import (
     Fitting,
     IncludeSeen,
     Negatives,
+    NoFilters,
     input_paths,
     parse_negatives,
     with_fitting,
@@ -45,9 +45,9 @@ def compare(
     files: Files,
     model: Annotated[list[str] | None, typer.Option(metavar="NAMES", help=_MODELS)] = None,
     trained: Annotated[bool, typer.Option("--trained", help=_TRAINED)] = False,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The report to write.")] = Path(
-        "report.html"
-    ),
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="The report to write.")
+    ] = "report.html",
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Test on all rows from this time on.")
     ] = None,
@@ -65,6 +65,7 @@ def compare(
     tolerance: Annotated[float | None, typer.Option(metavar="NUMBER", help=_TOLERANCE)] = None,
     negatives: Negatives = None,
     include_seen: IncludeSeen = False,
+    no_filters: NoFilters = False,
     samples: Annotated[int, typer.Option(help="How many users' lists the report shows.")] = 3,
     show_user_ids: Annotated[
         bool, typer.Option("--show-user-ids", help="Put those users' ids in the report.")
@@ -76,10 +77,10 @@ def compare(
 ) -> None:
     """Train several models on one split, or test model files; print a table and write a report."""
     import neuralcf as ncf
-    from neuralcf.data.reading.again import read_filtered_like
     from neuralcf.evaluation.candidates import labelled
     from neuralcf.evaluation.comparison.contest import USUAL, refuse_with_trained
-    from neuralcf.evaluation.comparison.pairing import read_test_rows
+    from neuralcf.evaluation.comparison.pairing import read_shared_test_rows
+    from neuralcf.io.saved_schema import read_test_rows
 
     names = [name.strip() for text in model or USUAL for name in text.split(",") if name.strip()]
     if trained:
@@ -90,7 +91,7 @@ def compare(
     gate = _gated_label(gate, tolerance, list(models))
     check_output(output, input_paths(files, reading, test, negatives, *fitting.tables, *names))
     if trained:
-        events = read_test_rows(models.values(), files, **reading)
+        events = read_shared_test_rows(models.values(), files, filters=not no_filters, **reading)
     else:
         events = ncf.read(files, **reading)
     note_reading(events, fitting.quiet)
@@ -98,7 +99,7 @@ def compare(
     if test is not None:
         filters = *_TRAINING_FILTERS, *_ROW_FILTERS
         layout = {key: value for key, value in reading.items() if key not in filters}
-        test_rows = read_filtered_like(events.reading, test, **layout)
+        test_rows = read_test_rows(events.reading, test, not no_filters, **layout)
     so_far: list[Comparison] = []
     try:
         comparison = ncf.compare(

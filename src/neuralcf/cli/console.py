@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 
+from neuralcf.locations import without_passwords
 from neuralcf.text import printable, table
 
 
@@ -12,7 +13,7 @@ def show(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(without_passwords(text)), file=sys.stderr)
 
 
 def show_json(value: object) -> None:

@@ -1,6 +1,5 @@
 """`neuralcf evaluate`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +11,7 @@ from neuralcf.cli.options import (
     IncludeSeen,
     ModelFile,
     Negatives,
+    NoFilters,
     Seed,
     Threads,
     input_paths,
@@ -19,7 +19,7 @@ from neuralcf.cli.options import (
     parse_value,
 )
 from neuralcf.cli.reading import note_reading, with_reading_options
-from neuralcf.cli.tables import check_table_output, piece_of, write_table
+from neuralcf.cli.tables import piece_of, write_table
 
 
 @with_reading_options
@@ -32,7 +32,8 @@ def evaluate(
     ] = None,
     negatives: Negatives = None,
     include_seen: IncludeSeen = False,
-    per_user: Annotated[Path | None, typer.Option(help="Write each user's figures here.")] = None,
+    per_user: Annotated[str | None, typer.Option(help="Write each user's figures here.")] = None,
+    no_filters: NoFilters = False,
     seed: Seed = 0,
     threads: Threads = None,
     as_json: AsJson = False,
@@ -41,12 +42,15 @@ def evaluate(
 ) -> None:
     """Measure a model on test rows that it was not trained on."""
     import neuralcf as ncf
-    from neuralcf.data.reading.again import read_filtered_like
+    from neuralcf.io.saved_schema import read_test_rows
+    from neuralcf.io.writer import check_destination
 
     if per_user:
-        check_table_output(per_user, [model_file, negatives or "", *input_paths(files, reading)])
+        check_destination(
+            per_user, None, [model_file, negatives or "", *input_paths(files, reading)]
+        )
     model = ncf.load(model_file)
-    test = read_filtered_like(model.known_.reading, files, **reading)
+    test = read_test_rows(model.known_.reading, files, not no_filters, **reading)
     note_reading(test)
     result = ncf.evaluate(
         model,
@@ -58,8 +62,9 @@ def evaluate(
         threads=threads,
     )
     if per_user:
-        write_table(per_user, [piece_of(result.per_user)])
-    if as_json:
+        access = test.reading.access & model.known_.reading.access
+        write_table(per_user, [piece_of(result.per_user)], access)
+    if as_json and per_user != "-":
         show_json(result.to_dict())
-    else:
+    elif per_user != "-":
         show(repr(result))

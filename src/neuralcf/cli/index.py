@@ -1,13 +1,14 @@
 """`neuralcf index`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from neuralcf.cli.console import show, show_json
-from neuralcf.cli.model_files import check_model_output, turn_at
+from neuralcf.cli.model_files import check_model_output
 from neuralcf.cli.options import AsJson, ModelFile, OtherFile, Quiet, Threads
+from neuralcf.files import locked
+from neuralcf.locations import label_of
 
 
 def index(
@@ -22,9 +23,9 @@ def index(
     """Make a model rank a shortlist and not every item, for a very large catalogue."""
     from neuralcf.models.registry import load
 
-    target: Path = output or model_file
+    target = output or model_file
     check_model_output(target)
-    with turn_at(target):
+    with locked(target):
         model = load(model_file)
         if drop:
             model.drop_index()
@@ -32,11 +33,11 @@ def index(
             model.build_index(recall, threads=threads, progress=not quiet)
         model.save(target)
     if as_json:
-        show_json({"path": str(target), "index": model.index_})
+        show_json({"path": label_of(target), "index": model.index_})
     elif facts := model.index_:
         show(
-            f"{target}: a shortlist of {facts['shortlist']:,} neighbours and as many popular items "
-            f"finds {facts['recall']:.1%} of the exact top 10"
+            f"{label_of(target)}: a shortlist of {facts['shortlist']:,} neighbours and as many "
+            f"popular items finds {facts['recall']:.1%} of the exact top 10"
         )
     else:
-        show(f"{target}: no index, so every item is scored")
+        show(f"{label_of(target)}: no index, so every item is scored")

@@ -10,7 +10,7 @@ from neuralcf.cli.reading import with_reading_options
 @with_reading_options
 def inspect(files: Files, as_json: AsJson = False, *, reading: dict[str, Any]) -> None:
     """Show how a file is understood: columns, counts, times, and rows left out."""
-    from neuralcf.data.reading import describe, read, summarise
+    from neuralcf.io import describe, read, summarise
 
     events = read(files, **reading)
     if as_json:

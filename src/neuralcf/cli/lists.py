@@ -2,24 +2,52 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from neuralcf.access import Access
 from neuralcf.cli.console import note, show_json
-from neuralcf.cli.options import with_options
+from neuralcf.cli.options import AsJson, Quiet, with_options
 from neuralcf.cli.tables import Piece, print_table, write_table
+from neuralcf.errors import SettingError
+from neuralcf.locations import label_of
 from neuralcf.text import counted
 
 _ROWS_A_PIECE = 200_000
 
 Length = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
-TableFile = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", help="A .csv, .tsv, .parquet or .jsonl file to write."),
-]
+_DESTINATIONS = "A .csv, .tsv, .parquet or .jsonl file; - for CSV; or a database, with --table."
+
+
+@dataclass
+class Output:
+    """Where a command's table goes, and what it says of that."""
+
+    destination: Annotated[str | None, typer.Option("--output", "-o", help=_DESTINATIONS)] = None
+    table: Annotated[
+        str | None, typer.Option("--table", metavar="NAME", help="The table whose rows to replace.")
+    ] = None
+    quiet: Quiet = False
+    as_json: AsJson = False
+
+    def __post_init__(self) -> None:
+        if self.table is not None and self.destination is None:
+            raise SettingError("--table needs -o, with a database's URL or file")
+        if self.destination == "-" and self.as_json:
+            self.destination = None
+
+    def check(self, inputs: list[str]) -> None:
+        """Fail now, rather than after the work, if the table cannot be written."""
+        if self.destination is not None:
+            from neuralcf.io.writer import check_destination
+
+            check_destination(self.destination, self.table, inputs)
+
+
+with_output = with_options("output", Output)
 
 
 def _option(flag: str, metavar: str, help: str) -> Any:
@@ -34,17 +62,17 @@ def _filters(
         list[str] | None, _option("--deny", "IDS", "Never list these. Repeatable.")
     ] = None,
     allow_file: Annotated[
-        Path | None, _option("--allow-file", "FILE", "Items to allow: one a line, or a table.")
+        str | None, _option("--allow-file", "FILE", "Items to allow: one a line, or a table.")
     ] = None,
-    deny_file: Annotated[Path | None, _option("--deny-file", "FILE", "Items to deny.")] = None,
-) -> dict[str, tuple[list[str] | None, Path | None]]:
+    deny_file: Annotated[str | None, _option("--deny-file", "FILE", "Items to deny.")] = None,
+) -> dict[str, tuple[list[str] | None, str | None]]:
     return {"allow": (allow, allow_file), "deny": (deny, deny_file)}
 
 
 with_filters = with_options("filters", _filters)
 
 
-def filter_files(filters: dict[str, Any]) -> list[Path]:
+def filter_files(filters: dict[str, Any]) -> list[str]:
     return [path for _, path in filters.values() if path]
 
 
@@ -58,9 +86,9 @@ def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
         if unknown := [one for one in ids if known.item_ids.encode(one)[0] < 0]:
             note(f"Note: --{name} names {named(unknown)}, which the model does not know")
         if path:
-            from neuralcf.data.reading.id_lists import read_item_ids
+            from neuralcf.io.id_lists import read_item_ids
 
-            if not (listed := read_item_ids(str(path))):
+            if not (listed := read_item_ids(path)):
                 note(f"Note: {path} lists no items")
             elif (known.item_ids.encode(listed) < 0).all():
                 note(f"Note: the model knows none of the items in {path}, such as {listed[0]!r}")
@@ -74,9 +102,8 @@ def deliver(
     ids: Any,
     noun: str,
     weight: int,
-    output: Path | None,
-    quiet: bool,
-    as_json: bool,
+    output: Output,
+    access: Access,
 ) -> None:
     """Make the lists a piece at a time, so that memory is bounded. `weight` is rows for each id."""
     from neuralcf.engines.cpu.threads import spans
@@ -86,7 +113,7 @@ def deliver(
     def pieces(team: Team) -> Iterator[Piece]:
         """Under torchrun the processes take turns at the pieces, and the first gets them all."""
         jobs = list(spans(len(ids), min(_ROWS_A_PIECE // weight, -(-len(ids) // team.size))))
-        console = console_for(bool(output) and not quiet and not team.rank)
+        console = console_for(bool(output.destination) and not output.quiet and not team.rank)
         with Run(1, console).bar("Ranking") as advance:
             for turn in spans(len(jobs), team.size):
                 own = [lists_for(ids[span]) for span in jobs[turn][team.rank : team.rank + 1]]
@@ -96,11 +123,12 @@ def deliver(
     with team_of(torchrun_place()[1] > 1, None) as team:
         if team.rank:
             deque(pieces(team))
-        elif output is None:
-            print_table(pieces(team), as_json)
+        elif output.destination is None:
+            print_table(pieces(team), output.as_json)
         else:
-            rows = write_table(output, pieces(team))
-            if as_json:
-                show_json({"path": str(output), "rows": rows, f"{noun}s": len(ids)})
-            elif not quiet:
-                note(f"Wrote {counted(rows, 'row')} for {counted(len(ids), noun)} to {output}")
+            rows = write_table(output.destination, pieces(team), access, output.table)
+            label = label_of(output.destination)
+            if output.as_json:
+                show_json({"path": label, "rows": rows, f"{noun}s": len(ids)})
+            elif not output.quiet and label != "-":
+                note(f"Wrote {counted(rows, 'row')} for {counted(len(ids), noun)} to {label}")

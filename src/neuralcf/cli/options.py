@@ -4,7 +4,6 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
@@ -12,11 +11,15 @@ import typer
 Command: TypeAlias = Callable[..., None]
 
 Files = Annotated[
-    list[str], typer.Argument(help="Files, - for standard input, or a name such as ml-1m.")
+    list[str],
+    typer.Argument(help="Files, folders, URLs, - for standard input, or a name such as ml-1m."),
 ]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
 OtherFile = Annotated[
-    Path | None, typer.Option("--output", "-o", help="Write here, and leave MODEL as it is.")
+    str | None, typer.Option("--output", "-o", help="Write here, and leave MODEL as it is.")
+]
+NoFilters = Annotated[
+    bool, typer.Option("--no-filters", help="Read these rows without the training log's filters.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]

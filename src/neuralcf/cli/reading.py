@@ -11,6 +11,10 @@ from neuralcf.errors import SettingError
 if TYPE_CHECKING:
     from neuralcf.data.interactions import Interactions
 
+_LAYOUTS = (
+    "A line is a row; a user, then items; a basket of items; or a user's value for each item."
+)
+
 
 def _option(flag: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(
@@ -31,6 +35,7 @@ def _reading(
     date_order: Annotated[
         str | None, _option("--date-order", "How to read 03/01/24.", "dmy|mdy|ymd")
     ] = None,
+    session: Annotated[str | None, _column("session", "Order or session ids.")] = None,
     rating: Annotated[str | None, _column("rating", "What --min-rating applies to.")] = None,
     min_rating: Annotated[
         float | None, _option("--min-rating", "Keep rows rated at least this.", "NUMBER")
@@ -65,12 +70,14 @@ def _reading(
         str | None, _option("--separator", "What separates cells.", "TEXT")
     ] = None,
     encoding: Annotated[
-        str | None, _option("--encoding", "If not UTF-8, UTF-16 or Windows-1252.", "NAME")
+        str | None, _option("--encoding", "If the one that is detected is wrong.", "NAME")
     ] = None,
     sheet: Annotated[str | None, _option("--sheet", "The sheet of a workbook.", "NAME")] = None,
     layout: Annotated[
-        str | None, _option("--layout", "Lists: a line is a user, then items.", "table|lists")
+        str | None, _option("--layout", _LAYOUTS, "table|lists|baskets|matrix")
     ] = None,
+    table: Annotated[str | None, _option("--table", "A database's table.", "NAME")] = None,
+    query: Annotated[str | None, _option("--query", "A query for a database.", "SQL")] = None,
 ) -> dict[str, Any]:
     """The keywords for `read`: only those that were given."""
     reading = {key: value for key, value in locals().items() if value not in (None, [])}
@@ -81,7 +88,7 @@ def _reading(
     if no_weight and weight is not None:
         raise SettingError("give only one of --weight-column and --no-weight")
     if row_order:
-        from neuralcf.data.reading import ROW_ORDER
+        from neuralcf.data.options import ROW_ORDER
 
         reading["time"] = ROW_ORDER
     if no_time:
@@ -97,7 +104,7 @@ def _reading(
 
 def note_reading(events: "Interactions", quiet: bool = False) -> None:
     """The short form of what `inspect` shows."""
-    from neuralcf.data.reading import describe
+    from neuralcf.io import describe
 
     for line in [] if quiet else describe(events, short=True):
         note(line)

@@ -5,9 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neuralcf.cli.console import note
-from neuralcf.cli.lists import Length, TableFile, deliver, filter_files, filter_ids, with_filters
-from neuralcf.cli.options import AsJson, Device, IncludeSeen, ModelFile, Quiet, Threads
-from neuralcf.cli.tables import Piece, check_table_output
+from neuralcf.cli.lists import (
+    Length,
+    Output,
+    deliver,
+    filter_files,
+    filter_ids,
+    with_filters,
+    with_output,
+)
+from neuralcf.cli.options import Device, IncludeSeen, ModelFile, Threads
+from neuralcf.cli.tables import Piece
 from neuralcf.errors import SettingError
 
 if TYPE_CHECKING:
@@ -17,6 +25,7 @@ _ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this man
 
 
 @with_filters
+@with_output
 def recommend(
     model_file: ModelFile,
     user: Annotated[
@@ -28,7 +37,6 @@ def recommend(
     ] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every user of the model.")] = False,
     k: Length = 10,
-    output: TableFile = None,
     include_seen: IncludeSeen = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the history's 3 items that counted most.")
@@ -42,9 +50,8 @@ def recommend(
     ] = "error",
     device: Device = "cpu",
     threads: Threads = None,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
     *,
+    output: Output,
     filters: dict[str, Any],
 ) -> None:
     """List the best items for some users, for all, or for someone new."""
@@ -55,8 +62,7 @@ def recommend(
         raise SettingError(
             "say whom to recommend to: give either --user ID, --history IDS or --all"
         )
-    if output:
-        check_table_output(output, [model_file, *filter_files(filters)])
+    output.check([model_file, *filter_files(filters)])
     model = load(model_file)
     ask = model.ask(k, not include_seen, threads=threads, **filter_ids(filters, model.known_))
     if not all("=" in text for text in context or ()):
@@ -69,14 +75,14 @@ def recommend(
             lists = model.lists_for_users(ids, *how, on_unknown)
         elif (lists := model.lists_for_guests(ids[0], *how)[0])["popular"].any():
             note("Note: the history has no known item, so these are the most popular items.")
-        if explain and not (output or as_json):
+        if explain and not (output.destination or output.as_json):
             lists["because"][:] = [_spelled(model.known_, items) for items in lists["because"]]
         return lists
 
     ids: Any = model.known_.user_ids.split_lists(user) if user else model.user_ids_
     ids = [model.known_.item_ids.split_lists(history)] if history else ids
     weight = 1 if user else k + _ROWS_LIKE_A_REASON * explain
-    deliver(lists_for, ids, "user", weight, output, quiet, as_json)
+    deliver(lists_for, ids, "user", weight, output, model.known_.reading.access)
 
 
 def _spelled(known: "Known", items: list[Any]) -> str:

@@ -1,18 +1,26 @@
 """`neuralcf similar` and `neuralcf embeddings`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from neuralcf.cli.lists import Length, TableFile, deliver, filter_files, filter_ids, with_filters
-from neuralcf.cli.options import AsJson, ModelFile, Quiet, Threads
-from neuralcf.cli.tables import check_table_output, piece_of
+from neuralcf.cli.lists import (
+    Length,
+    Output,
+    deliver,
+    filter_files,
+    filter_ids,
+    with_filters,
+    with_output,
+)
+from neuralcf.cli.options import ModelFile, Threads
+from neuralcf.cli.tables import piece_of
 from neuralcf.errors import SettingError
 
 
 @with_filters
+@with_output
 def similar(
     model_file: ModelFile,
     item: Annotated[
@@ -20,11 +28,9 @@ def similar(
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every item of the model.")] = False,
     k: Length = 10,
-    output: TableFile = None,
     threads: Threads = None,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
     *,
+    output: Output,
     filters: dict[str, Any],
 ) -> None:
     """List the items most like some items, or like each."""
@@ -32,30 +38,30 @@ def similar(
 
     if bool(item) == everything:
         raise SettingError("say which items to start from: give either --item ID or --all")
-    if output:
-        check_table_output(output, [model_file, *filter_files(filters)])
+    output.check([model_file, *filter_files(filters)])
     model = load(model_file)
     ask = model.ask(k, True, threads=threads, **filter_ids(filters, model.known_))
     lists_for = partial(model.lists_for_items, ask=ask)
     items = model.known_.item_ids.split_lists(item) if item else model.item_ids_
-    deliver(lists_for, items, "item", k, output, quiet, as_json)
+    deliver(lists_for, items, "item", k, output, model.known_.reading.access)
 
 
+@with_output
 def embeddings(
     model_file: ModelFile,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="A .parquet, .csv or .jsonl file.")
-    ],
     users: Annotated[
         bool, typer.Option("--users", help="The users' instead of the items'.")
     ] = False,
-    quiet: Quiet = False,
-    as_json: AsJson = False,
+    *,
+    output: Output,
 ) -> None:
     """Write each item's vector, or each user's, with its id."""
     from neuralcf.models.registry import load
 
-    check_table_output(output, [model_file])
+    if output.destination is None and not output.as_json:
+        raise SettingError("say where the vectors go, as -o items.parquet")
+    output.check([model_file])
     noun = "user" if users else "item"
-    table = load(model_file).embeddings(f"{noun}s").reset_index()
-    deliver(piece_of, table, noun, 10, output, quiet, as_json)
+    model = load(model_file)
+    table = model.embeddings(f"{noun}s").reset_index()
+    deliver(piece_of, table, noun, 10, output, model.known_.reading.access)

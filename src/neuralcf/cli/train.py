@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
-from neuralcf.cli.model_files import check_model_output, turn_at
+from neuralcf.cli.model_files import beside, check_model_output
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
+from neuralcf.locations import label_of
 
 if TYPE_CHECKING:
     from neuralcf.data.interactions import Interactions
@@ -28,10 +29,10 @@ _MODELS = (
 @with_fitting
 def train(
     files: Files,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The model file to write.")],
     model: Annotated[str, typer.Option(help=_MODELS)] = "fusion",
     start_from: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(metavar="MODEL", help="For NeuMF: a trained GMF, and again for an MLP."),
     ] = None,
     resume: Annotated[
@@ -43,8 +44,8 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a log, and save it as one file."""
-    from neuralcf.data.reading import ROW_ORDER, read
     from neuralcf.engines.team import torchrun_place
+    from neuralcf.io import ROW_ORDER, read
     from neuralcf.models.registry import MODELS, model_named
     from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints
 
@@ -74,11 +75,12 @@ def train(
         return events
 
     counts: dict[str, int] = {}
-    folder = output.with_name(f"{output.name}.checkpoints")
+    local = beside(output)
+    folder = local.with_name(f"{local.name}.checkpoints")
     if resume and not rank:
         found = has_checkpoints(folder)
         note(f"Resuming from {folder}" if found else f"Starting over: {folder} has no checkpoint")
-    unfinished = output.with_stem(f"{output.stem}.unfinished")
+    unfinished = local.with_stem(f"{local.stem}.unfinished")
     how: dict[str, Any] = {**fitting.keywords, "distributed": size > 1}
     try:
         recommender.fit(rows(), start_from=start_from, checkpoints=folder, resume=resume, **how)
@@ -89,8 +91,7 @@ def train(
         return
     if size > 1:  # This process has read only some of the rows.
         counts = {"users": recommender.known_.n_users, "items": recommender.known_.n_items}
-    with turn_at(output):
-        recommender.save(output)
+    recommender.save(output)
     remove_checkpoints(folder)
     if resume:
         unfinished.unlink(missing_ok=True)
@@ -98,7 +99,7 @@ def train(
     if fitting.as_json:
         show_json(
             {
-                "path": str(output),
+                "path": label_of(output),
                 "model": type(recommender).__name__,
                 "settings": recommender.get_params(),
                 "chosen": recommender.chosen_,
@@ -109,7 +110,7 @@ def train(
             }
         )
     else:
-        show(f"Saved {recommender!r} to {output} after {seconds:.1f} s")
+        show(f"Saved {recommender!r} to {label_of(output)} after {seconds:.1f} s")
 
 
 def _keep_unfinished(model: "Model | None", path: Path) -> None:

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from neuralcf.cli.console import note, show, show_json
-from neuralcf.cli.model_files import check_model_output, turn_at
+from neuralcf.cli.model_files import beside, check_model_output
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.cli.settings import with_settings
+from neuralcf.locations import label_of
 
 _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --trials."
 
@@ -19,7 +20,7 @@ _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --
 @with_fitting
 def tune(
     files: Files,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The model file to write.")],
     model: Annotated[str, typer.Option(help="A name, as for train.")] = "fusion",
     budget: Annotated[str | None, typer.Option(metavar="TIME", help=_BUDGET)] = None,
     trials: Annotated[
@@ -45,7 +46,7 @@ def tune(
     import_optuna()
     recommender = model_named(model)(**settings)
     check_model_output(output, input_paths(files, reading, *fitting.tables))
-    journal = output.with_name(f"{output.name}.trials.json")
+    journal = Path(f"{beside(output)}.trials.json")
     events = ncf.read(files, **reading)
     note_reading(events, fitting.quiet)
     try:
@@ -69,9 +70,8 @@ def tune(
         )
         note(kept if journal.exists() else "Stopped before the first trial finished.")
         raise
-    with turn_at(output):
-        tuning.model.save(output)
+    tuning.model.save(output)
     if fitting.as_json:
-        show_json({"path": str(output), "journal": str(journal)} | tuning.to_dict())
+        show_json({"path": label_of(output), "journal": str(journal)} | tuning.to_dict())
     else:
-        show(f"{tuning!r}\nSaved {tuning.model!r} to {output}")
+        show(f"{tuning!r}\nSaved {tuning.model!r} to {label_of(output)}")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from neuralcf.access import PUBLIC, Access
 from neuralcf.arrays import Array
 from neuralcf.data.ids import IdMap, spell
 from neuralcf.engines.fields import Field
@@ -33,6 +34,7 @@ class SpelledColumns(Columns):
 class FeatureTable(NamedTuple):
     ids: IdMap
     columns: Columns
+    access: Access = PUBLIC
 
 
 @dataclass(frozen=True)

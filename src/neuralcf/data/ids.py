@@ -4,6 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sized
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,9 @@ def spell(value: object) -> str:
     """The text that identifies an id: `123`, `123.0` and `"123"` share it, `"0123"` does not."""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
+    if isinstance(value, Decimal):
+        text = f"{value:f}"
+        return text.rstrip("0").rstrip(".") if "." in text else text
     return str(value).strip()
 
 
@@ -49,27 +53,43 @@ def as_id_array(ids: Any) -> Array:
 class IdMap:
     """Distinct ids, numbered from 0. `values` holds 64-bit integers or `str` objects.
 
+    When an update brings a text to a map of integers, the map is mixed: `values` has objects, and
+    each id that spells an integer is still given back as one.
+
     A question about a few ids costs nothing for the millions of others: a file's texts are
     decoded, and a table for looking ids up is built, only once enough was asked for that to pay.
     """
 
-    def __init__(self, ids: Array | Labels, *, is_numbered: bool = False) -> None:
+    def __init__(
+        self, ids: Array | Labels, *, is_numbered: bool = False, is_mixed: bool = False
+    ) -> None:
         self._ids, self._asked, self._is_numbered = ids, 0, is_numbered
+        self.is_mixed = is_mixed
         self._size = len(ids.starts) - 1 if isinstance(ids, Labels) else len(ids)
         self.is_numeric = not isinstance(ids, Labels) and ids.dtype.kind == "i"
 
     @cached_property
     def values(self) -> Array:
+        return self._typed(self._stored())
+
+    def _stored(self) -> Array:
         return self._ids.all() if isinstance(self._ids, Labels) else self._ids
+
+    def _typed(self, stored: Array) -> Array:
+        if not self.is_mixed:
+            return stored
+        ids = (text if as_integers([text]) is None else int(text) for text in stored)
+        return np.fromiter(ids, object, len(stored))
 
     def packed(self) -> Array | Labels:
         is_packed = self.is_numeric or isinstance(self._ids, Labels)
-        return self._ids if is_packed else Labels.of(self.values)
+        return self._ids if is_packed else Labels.of(self._stored())
 
     def take(self, codes: Array) -> Array:
         """The id of each code. -1 gives the last."""
         if isinstance(self._ids, Labels) and "values" not in vars(self) and self._is_few(codes):
-            return np.fromiter(map(self._ids.at, (codes % len(self)).tolist()), object, len(codes))
+            texts = map(self._ids.at, (codes % len(self)).tolist())
+            return self._typed(np.fromiter(texts, object, len(codes)))
         return np.asarray(self.values[codes])
 
     def prepare(self) -> None:
@@ -113,14 +133,12 @@ class IdMap:
         codes[codes < 0] = np.arange(len(self), len(self) + len(new))
         if not len(new):
             return self, codes
-        parts = [self.values, new]
-        if new.dtype != self.values.dtype:
-            numbers = as_integers(new) if new.dtype == object else None
-            texts = [
-                part.astype(str).astype(object) if part.dtype != object else part for part in parts
-            ]
-            parts = texts if numbers is None else [self.values, numbers]
-        return IdMap(np.concatenate(parts)), codes
+        if self.is_numeric:
+            numbers = as_integers(map(str, new)) if new.dtype == object else new
+            if numbers is not None:
+                return IdMap(np.concatenate([self.values, numbers])), codes
+        texts = np.array([*map(str, self.values.tolist()), *map(str, new.tolist())], object)
+        return IdMap(texts, is_mixed=self.is_mixed or (self.is_numeric and len(self) > 0)), codes
 
     def encode(self, ids: Any) -> Codes:
         """The code of each id, or -1 for one that is not here."""

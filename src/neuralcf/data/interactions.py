@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats, Lists, ranked, tally
+from neuralcf.data.clock import as_seconds
 from neuralcf.data.features import Columns, Features
 from neuralcf.data.ids import IdMap
+from neuralcf.data.options import ROW_ORDER
+from neuralcf.data.provenance import Reading
 from neuralcf.data.sorting import sort_rows
 from neuralcf.timeline import Timeline
 
@@ -36,14 +39,17 @@ class Interactions:
     """A confidence above zero for each row."""
     item_names: Array | None = None
     """A `str` for each item code; empty where an item has no name."""
-    reading: dict[str, Any] = field(default_factory=dict)
-    """How the source was understood, as plain JSON values. A model stores it."""
+    reading: Reading = field(default_factory=Reading)
+    """How the source was understood. A model stores it."""
     occasions: Codes | None = None
     """Each row's place in `context`."""
     context: Columns = field(default_factory=dict)
     """The distinct combinations of the context columns' values."""
     features: dict[str, Features] = field(default_factory=dict)
     """By "user", "item" and "context", with a row for each code. `fit` attaches them."""
+    sessions: Codes | None = None
+    """Each row's session or order, as a place in `session_ids`; -1 for none."""
+    session_ids: IdMap | None = None
 
     @classmethod
     def empty(cls) -> "Interactions":
@@ -136,6 +142,15 @@ class Interactions:
         _, moments, items = sort_rows(self.users, self.moments, self.items)
         return Timeline(Lists(self.by_user.starts, items), moments)
 
+    def newest_times(self) -> Array | None:
+        """Return each user's newest time in seconds, or NaN; None without real times."""
+        if self.times is None or self.reading.options.time is ROW_ORDER or not len(self):
+            return None
+        newest, has_rows = np.full(self.n_users, np.nan), self.by_user.lengths > 0
+        firsts = self.by_user.starts[:-1][has_rows]
+        newest[has_rows] = as_seconds(np.maximum.reduceat(self.times, firsts))
+        return newest
+
     def digest(self) -> str:
         """Equal for two tables that a model would learn the same from."""
         times = self.times if self.has_order else None
@@ -156,7 +171,7 @@ class Interactions:
         """Like `masked`, in less memory, for a model that needs neither times nor repeats."""
         if self.weights is None and self.occasions is None:
             keep = keep & self.starts_pair
-        return replace(self, times=None)._rows(keep)
+        return replace(self, times=None, sessions=None)._rows(keep)
 
     def select(self, keep: Array) -> "Interactions":
         """The marked rows as a table of their own, as if they alone had been read."""
@@ -173,7 +188,10 @@ class Interactions:
         return rows if in_order else rows.sorted()
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows in the caller's ids: user_id, item_id, and any timestamp, weight and context."""
+        """The rows in the caller's ids.
+
+        The columns are user_id and item_id, then any timestamp, weight, session_id and context.
+        """
         import pandas as pd
 
         return pd.DataFrame(self.columns(np.take))
@@ -186,6 +204,11 @@ class Interactions:
             "timestamp": self.times,
             "weight": self.weights,
         }
+        if self.sessions is not None and self.session_ids is not None:
+            ids = self.session_ids.values
+            if (self.sessions < 0).any():
+                ids = np.append(ids.astype(object), np.array([None]))
+            columns["session_id"] = ids[self.sessions]
         for name, values in self.context.items():
             texts = (
                 np.array(["|".join(one) for one in values], object)
@@ -197,7 +220,8 @@ class Interactions:
 
     def _by_row(self) -> dict[str, Any]:
         """The optional columns, in rising order of how much they count in sorting."""
-        columns = {"occasions": self.occasions, "weights": self.weights, "times": self.times}
+        names = "sessions", "occasions", "weights", "times"
+        columns = {name: getattr(self, name) for name in names}
         return {name: column for name, column in columns.items() if column is not None}
 
     def _rows(self, which: Array) -> "Interactions":

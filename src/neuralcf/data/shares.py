@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
+from neuralcf.data.clock import on_one_clock
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.team import Team
@@ -23,6 +24,9 @@ def share_of(part: Interactions, team: Team) -> Interactions:
         return part
     if part.context:
         raise SettingError("training in several processes takes no context columns")
+    if part.times is not None:  # One process's file may count seconds, and another's milliseconds.
+        examples = [one for one in team.everyone(part.times[:1000]) if one is not None]
+        part = replace(part, times=on_one_clock(part.times, *examples)[0])
     kinds = [None if one is None else one.dtype.kind == "M" for one in (part.times, part.weights)]
     if any(other != kinds for other in team.everyone(kinds)):
         raise DataError("the processes' files differ in their columns of times or weights")
@@ -38,6 +42,7 @@ def share_of(part: Interactions, team: Team) -> Interactions:
     part = replace(
         part, users=users, items=items, user_ids=user_ids, item_ids=item_ids, item_names=names
     )
+    part = replace(part, sessions=None)  # No model that trains in a team uses them.
     owners, is_whole = users % team.size, len(set(team.everyone(part.digest()))) == 1
     if is_whole:
         return part.masked(owners == team.rank).sorted()
@@ -55,7 +60,9 @@ def whole_at_first(share: Interactions, team: Team) -> Interactions:
 
 
 def _united(maps: list[IdMap]) -> IdMap:
-    return IdMap.numbering(reduce(lambda one, other: one.extended(other)[0], maps).values)[0]
+    ids = reduce(lambda one, other: one.extended(other)[0], maps)
+    texts = np.array(list(map(str, ids.values)), object) if ids.is_mixed else ids.values
+    return IdMap.numbering(texts)[0]
 
 
 def _columns(rows: Interactions) -> list[Array | None]:

@@ -9,22 +9,25 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Lists
 from neuralcf.checks import several, whole, yes_or_no
+from neuralcf.data.clock import as_seconds
 from neuralcf.data.ids import spell
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading import read_negatives
-from neuralcf.data.reading.again import read_filtered_like
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
 from neuralcf.engines.cpu.top_k import top_k
 from neuralcf.errors import DataError, SettingError
 from neuralcf.evaluation import metrics
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath
+from neuralcf.io.saved_schema import read_test_rows
+from neuralcf.io.sources.files import read_negatives
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import Model
 from neuralcf.models.learned import Known
+from neuralcf.text import counted
 from neuralcf.training.run import thread_count
 
 _BYTES_A_RANKED_ITEM = 48
+_FEWEST_LEARNED_ROWS = 5  # Fewer may be repeats on the very day at which a log was split.
 
 
 def evaluate(
@@ -41,11 +44,13 @@ def evaluate(
 
     `negatives` ranks them among that many sampled items for each test item, or among those listed
     in a `.test.negative` file. Ties count against test items, and unknown ids are misses.
-    A file or table is filtered as the model's own log was, if it has those columns.
+    A file or table is filtered as the model's own log was. Rows that the model has learned
+    are refused.
     """
     if not isinstance(model, Model):
         raise SettingError(f"evaluate takes a trained model, such as load() gives, not {model!r}")
-    rows = read_filtered_like(model.known_.reading, test)
+    model = model._snapshot()
+    rows = read_test_rows(model.known_.reading, test)
     exam = Exam.set(model.known_, rows, negatives, exclude_seen, random_state)
     return exam.grade(model, k, threads)
 
@@ -84,12 +89,14 @@ class Exam:
             raise DataError(
                 "the model knows none of the test users: check the file and its columns"
             )
-        repeats = found & yes_or_no("exclude_seen", exclude_seen)
-        repeats[repeats] = known.seen.has(users[repeats], items[repeats], n_items)
+        is_seen = found.copy()
+        is_seen[found] = known.seen.has(users[found], items[found], n_items)
+        _refuse_learned_rows(known, test, user_codes, found, is_seen)
+        repeats = is_seen & yes_or_no("exclude_seen", exclude_seen)
         if repeats.all():
             raise DataError(
-                "the model was trained on every test pair: split the rows before training, or "
-                "include seen items (exclude_seen=False, --include-seen)"
+                "every test row is a later repeat of a pair that the model has had: to score "
+                "repeats, include seen items (exclude_seen=False, --include-seen)"
             )
         relevant = np.bincount(owners[~repeats], minlength=test.n_users)
         tested = relevant > 0
@@ -151,6 +158,30 @@ class Exam:
         partly = self.candidates is None and model.scorer_.shortlists
         protocol = self.protocol + "; the model offers only its shortlist" * partly
         return Evaluation(protocol, ks, means, self.user_ids, by_user, self.counts)
+
+
+def _refuse_learned_rows(
+    known: Known, test: Interactions, user_codes: Codes, has_known_ids: Array, is_seen: Array
+) -> None:
+    """The last two mark test pairs. A repeat is told from a learned row by its later time."""
+    is_seen = is_seen[test.pairs]
+    is_later = is_earlier = np.zeros(len(test), bool)
+    if (
+        known.newest_times is not None
+        and test.times is not None
+        and test.newest_times() is not None
+    ):
+        lags = as_seconds(test.times) - known.newest_times[user_codes[test.users]]
+        is_later, is_earlier = lags > 0, (lags <= 0) & has_known_ids[test.pairs]
+    # Rows that were held out are early too, but some of their pairs are new to the model.
+    learned = int(is_earlier.sum()) if (is_seen | ~is_earlier).all() else 0
+    if (is_seen & ~is_later).all():
+        learned = len(test)
+    if learned >= min(_FEWEST_LEARNED_ROWS, len(test)):
+        raise DataError(
+            f"the model has learned {learned:,} of the {counted(len(test), 'test row')}: test on "
+            "rows that are newer than its last update, or split the rows before training"
+        )
 
 
 def _listed(known: Known, users: Codes, path: FilePath) -> Lists:

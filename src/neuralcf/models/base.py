@@ -14,7 +14,14 @@ from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.files import FilePath
 from neuralcf.models.change import Change
 from neuralcf.models.crawlers import CRAWLERS, set_crawlers_apart
-from neuralcf.models.featuring import describe_features, featured, read_tables
+from neuralcf.models.featuring import (
+    Tables,
+    as_private_as,
+    describe_features,
+    featured,
+    read_tables,
+)
+from neuralcf.models.id_checks import check_ids
 from neuralcf.models.index import Index
 from neuralcf.models.learned import Known, Learned
 from neuralcf.models.recommender import Recommender
@@ -80,7 +87,7 @@ class Model(Recommender):
         With `distributed`, each process that torchrun started gives its own part of the rows.
         After Ctrl-C the model is as it was, and `interrupted_` is the best so far, or None.
         """
-        from neuralcf.data.reading import read  # Loading and recommending do without it.
+        from neuralcf.io import read  # Loading and recommending do without it.
         from neuralcf.models.registry import load
         from neuralcf.models.trimmed import apply_change
 
@@ -106,7 +113,8 @@ class Model(Recommender):
             events, data = share_of(read(data), run.team), None  # Others' rows are let go.
             self._check_uses(events, user_features is not None or item_features is not None)
             tables = read_tables(events.reading, user=user_features, item=item_features)
-            events = featured(events, tables)
+            reading = as_private_as(events.reading, tables, *(one.known_.reading for one in parts))
+            events = featured(replace(events, reading=reading), tables)
             for line in describe_features(events, tables):
                 run.say(line)
             events, crawlers = set_crawlers_apart(events, run)
@@ -129,8 +137,10 @@ class Model(Recommender):
             change = Change.of(known, Interactions.empty(), tables)
             model = model.settled(learned.chosen)
             known, learned = apply_change(model, learned, change, tables, run)
-        self.interrupted_ = None
-        return self.adopt(known, learned)
+        with self._lock():
+            self.interrupted_ = None
+            self._files = {}  # A new fit is meant to replace whatever a file holds.
+            return self.adopt(known, learned)
 
     def partial_fit(
         self,
@@ -138,6 +148,7 @@ class Model(Recommender):
         *,
         user_features: Any = None,
         item_features: Any = None,
+        force: bool = False,
         device: str = "cpu",
         threads: int | None = None,
         progress: bool | None = None,
@@ -145,31 +156,45 @@ class Model(Recommender):
         """Learn new rows, users, items and features on top of the old ones, and return the model.
 
         Rows that it has had are skipped. A file or table is read as the first one was, with the
-        same filters. A model that is not trained yet is fitted.
+        same filters. Rows that look wrong, such as another shop's, are refused unless `force` is
+        set. A model that is not trained yet is fitted. Threads that update one model take turns.
         """
-        from neuralcf.data.reading.again import read_like
-        from neuralcf.models.trimmed import apply_change
+        from neuralcf.io.saved_schema import read_new_rows
 
         how: dict[str, Any] = {"device": device, "threads": threads, "progress": progress}
-        if "_fitted" not in vars(self):
-            return self.fit(data, user_features=user_features, item_features=item_features, **how)
-        as_fitted, known, learned = self._state()
-        tables = read_tables(known.reading, user=user_features, item=item_features)
-        only_tables = data is None and tables
-        events = Interactions.empty() if only_tables else read_like(known.reading, data)
-        self._check_uses(events, bool(tables))
-        with running(**how) as run:
-            change, model = Change.of(known, events, tables, self.uses_weights), self._as_fitted()
-            if change.rows:
-                chosen = learned.chosen | {"updates": learned.chosen.get("updates", 0) + 1}
-                learned = replace(learned, chosen=chosen)
-            if change.rows or tables:
-                known, learned = apply_change(model, learned, change, tables, run)
-            if (index := self._index) and (change.rows or tables):
-                model = as_fitted.settled(learned.chosen)
-                index = model._new_index(learned, known, index.target, run)
-        self.last_update_ = change.counts(len(events))
-        return self.adopt(known, learned, as_fitted, index)
+        sides = {"user": user_features, "item": item_features}
+        with self._lock():
+            if "_fitted" not in vars(self):
+                return self.fit(
+                    data, user_features=user_features, item_features=item_features, **how
+                )
+            known = self.known_
+            tables = read_tables(known.reading, **sides)
+            if data is None and tables:
+                events = Interactions.empty()
+            else:
+                events = read_new_rows(known.reading, data, known.n_users)
+            self._check_uses(events, bool(tables))
+            if not yes_or_no("force", force):
+                check_ids(known, events)
+            with running(**how) as run:
+                change = Change.of(known, events, tables, self.uses_weights)
+                if change.rows or tables:
+                    self._apply(change, tables, run)
+            self.last_update_ = change.counts(len(events))
+        return self
+
+    def _apply(self, change: Change, tables: Tables, run: Run) -> None:
+        from neuralcf.models.trimmed import apply_change
+
+        as_fitted, _, learned = self._state()
+        if change.rows:
+            chosen = learned.chosen | {"updates": learned.chosen.get("updates", 0) + 1}
+            learned = replace(learned, chosen=chosen)
+        known, learned = apply_change(self._as_fitted(), learned, change, tables, run)
+        if index := self._current().index:
+            index = as_fitted.settled(learned.chosen)._new_index(learned, known, index.target, run)
+        self.adopt(known, learned, as_fitted, index)
 
     def build_index(
         self, recall: float = 0.95, *, threads: int | None = None, progress: bool | None = None
@@ -179,26 +204,28 @@ class Model(Recommender):
         The shortlist is made long enough to hold `recall` of the exact top 10, and `index_` has
         the share that was measured. The index is saved with the model, and updates build it anew.
         """
-        as_fitted, known, learned = self._state()
+        self._current()
         if not self.takes_index:
             name = type(self).__name__
             raise SettingError(
                 f"{name} is quick on a large catalogue as it is: an index is for models that score "
                 "every item, such as NeuMF and IALS"
             )
-        with running("cpu", threads, progress) as run:
+        with self._lock(), running("cpu", threads, progress) as run:
+            as_fitted, known, learned = self._state()
             index = self._as_fitted()._new_index(learned, known, fraction("recall", recall), run)
-        if _ITEMS_A_SHORTLISTED * index.shortlist > known.n_items:
-            message = (
-                f"a shortlist of {index.shortlist:,} saves little or no time among "
-                f"{known.n_items:,} items: drop the index, or ask for a lower recall"
-            )
-            warnings.warn(message, NeuralCFWarning, stacklevel=2)
-        return self.adopt(known, learned, as_fitted, index)
+            if _ITEMS_A_SHORTLISTED * index.shortlist > known.n_items:
+                message = (
+                    f"a shortlist of {index.shortlist:,} saves little or no time among "
+                    f"{known.n_items:,} items: drop the index, or ask for a lower recall"
+                )
+                warnings.warn(message, NeuralCFWarning, stacklevel=2)
+            return self.adopt(known, learned, as_fitted, index)
 
     def drop_index(self) -> Self:
-        as_fitted, known, learned = self._state()
-        return self.adopt(known, learned, as_fitted)
+        with self._lock():
+            as_fitted, known, learned = self._state()
+            return self.adopt(known, learned, as_fitted)
 
     def _new_index(self, learned: Learned, known: Known, recall: float, run: Run) -> Index:
         return Index.build(self.make_scorer(learned.weights, known), known, recall, run)

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes
+from neuralcf.arrays import Array, Codes, Floats
+from neuralcf.data.clock import on_one_clock
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading.options import ROW_ORDER
-from neuralcf.errors import DataError
-from neuralcf.models.featuring import Tables, bare, refuse_unknown_sides, with_table
+from neuralcf.data.options import ROW_ORDER
+from neuralcf.models.featuring import Tables, as_private_as, bare, refuse_unknown_sides, with_table
 from neuralcf.models.learned import Known
 
 
@@ -39,17 +39,20 @@ class Change:
 
         clock, old_moments, moments, dated = _on_one_clock(known, new)
         is_news, scale = pairs < 0, int(max(old_moments.max(), moments.max(initial=0))) + 1
+        undated = scale - len(clock)
         if (dated := dated & ~is_news).any():
             who = np.unique(users[dated])
             theirs, places = old.locate(who)
             had = known.seen.find(who[theirs.owners], theirs.codes, n_items)
-            is_news |= dated & ~np.isin(pairs * scale + moments, had * scale + old_moments[places])
+            old_rows, new_rows = (had, old_moments[places]), (pairs, moments)
+            is_news |= dated & ~_are_copies(new_rows, old_rows, clock, undated)
         weights, confidences = None, known.confidences
         if confidences is None and weighed and new.weights is not None:
-            confidences = np.ones(len(known.seen.codes), np.float32)
+            confidences = _usual_weights(new.weights, len(known.seen.codes))
         if confidences is not None:
-            given = np.ones(len(new), np.float32) if new.weights is None else new.weights
-            is_news |= (given > confidences[pairs]) & (known.times is None)
+            given = _usual_weights(confidences, len(new)) if new.weights is None else new.weights
+            if new.weights is not None and known.times is None:
+                is_news |= given > confidences[pairs]
             if known.times:
                 confidences = confidences[known.seen.find(old.owners, old.codes, n_items)]
             weights = np.concatenate([confidences, given[is_news]])
@@ -73,8 +76,12 @@ class Change:
             events = replace(events, occasions=occasions)
         events = replace(events, features=features).sorted()
         after = Known.of(events, timed=True, weighed=True)
-        undated = scale - len(clock)
-        after = replace(after, clock=clock[after.clock[after.clock >= undated] - undated])
+        after = replace(
+            after,
+            clock=clock[after.clock[after.clock >= undated] - undated],
+            newest_times=_newest_times(known, new, user_codes, len(user_ids)),
+            reading=as_private_as(known.reading, tables, new.reading),
+        )
         fresh = np.unique(events.seen.find(users[is_news], items[is_news], n_items))
         return cls(known, after, events, fresh, int(is_news.sum()))
 
@@ -123,6 +130,11 @@ class Change:
         return self.events.masked((self._touched | others)[self.events.users])
 
 
+def _usual_weights(others: Floats, count: int) -> Floats:
+    """Return weights for rows that have none: the others' median, whatever their unit."""
+    return np.full(count, np.median(others), np.float32)
+
+
 def _on_one_clock(known: Known, new: Interactions) -> tuple[Array, Array, Array, Array]:
     """The joint clock, the old and the new rows' moments, and which new rows have telling times.
 
@@ -132,21 +144,60 @@ def _on_one_clock(known: Known, new: Interactions) -> tuple[Array, Array, Array,
     last, untold = int(old.max()), np.zeros(len(new), bool)
     if known.times is None or new.times is None:
         return clock, old, np.full(len(new), last), untold
-    if ROW_ORDER.value in (one.reading.get("options", {}).get("time") for one in (known, new)):
+    if ROW_ORDER in (known.reading.options.time, new.reading.options.time):
         return clock[:0], old, new.moments.astype(np.int64) + last + 1, untold
-    if len(clock) and (clock.dtype.kind == "M") != (new.times.dtype.kind == "M"):
-        raise DataError(
-            f"the model's times are like {clock[-1]}, and the new rows' like {new.times[0]}: "
-            "give both as dates, or both as numbers"
-        )
     undated = last + 1 - len(clock)
-    joint = np.sort(np.concatenate([clock, new.times]) if len(clock) else new.times)
+    clock, times = on_one_clock(clock, new.times)
+    joint = np.sort(np.concatenate([clock, times]))
     joint = joint[np.append(True, joint[1:] != joint[:-1])]
-    if len(clock) and joint[len(clock) - 1] != clock[-1]:  # Some new times lie among the old.
+    if not np.array_equal(joint[: len(clock)], clock):  # Some new times lie among the old.
         places = np.append(np.arange(undated), undated + np.searchsorted(joint, clock))
         old = places.astype(np.int32)[old]
-    dated = ~untold if not undated else new.times >= clock[0] if len(clock) else untold
-    return joint, old, undated + np.searchsorted(joint, new.times), dated
+    dated = ~untold if not undated else times >= clock[0] if len(clock) else untold
+    return joint, old, undated + np.searchsorted(joint, times), dated
+
+
+def _are_copies(
+    new: tuple[Array, Array], old: tuple[Array, Array], clock: Array, undated: int
+) -> Array:
+    """Mark the new rows that an old one equals. Each side is its rows' pairs and their moments.
+
+    A source that counts whole seconds cuts off what another keeps, so such a time equals any in
+    its second.
+    """
+    scale = undated + len(clock)
+
+    def among(new_moments: Array, old_moments: Array) -> Array:
+        return np.isin(new[0] * scale + new_moments, old[0] * scale + old_moments)
+
+    if clock.dtype.kind != "M":
+        return among(new[1], old[1])
+
+    def in_seconds(moments: Array) -> Array:
+        """The moment of each one's whole second if that is on the clock, and else itself."""
+        seconds = clock[np.maximum(moments - undated, 0)].astype("datetime64[s]")
+        places = np.searchsorted(clock, seconds)
+        return np.where(
+            (clock[places] == seconds) & (moments >= undated), undated + places, moments
+        )
+
+    return np.asarray(
+        among(new[1], old[1])
+        | among(in_seconds(new[1]), old[1])
+        | among(new[1], in_seconds(old[1]))
+    )
+
+
+def _newest_times(known: Known, new: Interactions, codes: Codes, n_users: int) -> Array | None:
+    theirs = new.newest_times()
+    if known.newest_times is None and theirs is None:
+        return None
+    newest = np.full(n_users, np.nan)
+    if known.newest_times is not None:
+        newest[: known.n_users] = known.newest_times
+    if theirs is not None:
+        newest[codes] = np.fmax(newest[codes], theirs)
+    return newest
 
 
 def _names(known: Known, new: Interactions, codes: Codes, n_items: int) -> Array | None:

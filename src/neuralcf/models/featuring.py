@@ -9,6 +9,7 @@ import numpy as np
 from neuralcf.data.features import Features, FeatureTable
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.provenance import Reading
 from neuralcf.errors import DataError, SettingError
 
 Tables: TypeAlias = dict[str, FeatureTable]
@@ -20,15 +21,23 @@ _KINDS = {
 }
 
 
-def read_tables(reading: dict[str, Any], **sources: Any) -> Tables:
-    from neuralcf.data.reading.feature_tables import read_feature_table
+def read_tables(reading: Reading, **sources: Any) -> Tables:
+    from neuralcf.io.feature_tables import read_feature_table
 
-    headings = reading.get("columns", {})
+    headings = reading.columns
     return {
         side: read_feature_table(source, side, headings.get(side, ""))
         for side, source in sources.items()
         if source is not None
     }
+
+
+def as_private_as(reading: Reading, tables: Tables, *others: Reading) -> Reading:
+    """Return the record of a log, with only the access that these tables and logs all allow."""
+    access = reading.access
+    for other in [one.access for one in tables.values()] + [one.access for one in others]:
+        access &= other
+    return replace(reading, access=access)
 
 
 def featured(events: Interactions, tables: Tables) -> Interactions:

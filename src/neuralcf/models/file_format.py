@@ -26,9 +26,14 @@ def require_labels(name: str, arrays: Weights) -> Labels:
     return Labels(arrays[name], arrays[f"{name}_starts"]).checked()
 
 
+def pack_ids(name: str, ids: IdMap) -> Weights:
+    mark = {f"{name}_mixed": np.ones(1, bool)} if ids.is_mixed else {}
+    return pack_labels(name, ids.packed()) | mark
+
+
 def require_ids(name: str, arrays: Weights) -> IdMap:
     if f"{name}_starts" in arrays:
-        return IdMap(require_labels(name, arrays))
+        return IdMap(require_labels(name, arrays), is_mixed=f"{name}_mixed" in arrays)
     require(arrays[name].dtype == np.int64 and arrays[name].ndim == 1, name)
     return IdMap(arrays[name])
 

@@ -94,7 +94,7 @@ def _existing(text: str) -> Path | None:
 
 
 def _codes_in_file(name: str, path: str, item_ids: IdMap) -> Codes:
-    from neuralcf.data.reading.id_lists import read_item_ids  # Plain recommending does without.
+    from neuralcf.io.id_lists import read_item_ids  # Plain recommending does without.
 
     file = _existing(path)
     if file is None or file.is_dir():

@@ -1,21 +1,54 @@
 """What a model holds once it is trained."""
 
+import threading
 from abc import abstractmethod
+from copy import deepcopy
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, cast
+from weakref import WeakKeyDictionary
 
 from neuralcf import archive
 from neuralcf.arrays import Array, Floats, Weights
+from neuralcf.checks import yes_or_no
 from neuralcf.engines.scorer import Scorer
-from neuralcf.errors import NotFittedError
-from neuralcf.files import FilePath
+from neuralcf.errors import NotFittedError, OutputError
+from neuralcf.files import locked
+from neuralcf.locations import Location, label_of, scheme_of
 from neuralcf.models import similarity
 from neuralcf.models.configurable import Configurable
 from neuralcf.models.index import Index
 from neuralcf.models.learned import Known, Learned
 from neuralcf.training.run import Record
 
-_DERIVED = ("scorer_", "similarity_")
+# Kept outside the models, which can then be copied and pickled.
+_LOCKS: "WeakKeyDictionary[Fitted, threading.RLock]" = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a trained model is. A change makes a new one, so no reader sees half of it."""
+
+    settings: "Fitted"
+    """An untrained model with the settings that the fit was given."""
+    known: Known
+    learned: Learned
+    index: Index | None = None
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        model = self.settings.settled(self.learned.chosen)
+        exact = model.make_scorer(self.learned.weights, self.known)
+        return self.index.around(exact, self.known) if self.index else exact
+
+    @cached_property
+    def similarity(self) -> Scorer:
+        model = self.settings.settled(self.learned.chosen)
+        return model.make_similarity(self.learned.weights, self.known)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self.settings, self.known, self.learned, self.index)
 
 
 class Fitted(Configurable):
@@ -51,19 +84,32 @@ class Fitted(Configurable):
         index: Index | None = None,
     ) -> Self:
         """Become the fitted model that has these weights."""
-        self._fitted, self._index = (settings or self.but(), known, learned), index
-        for name in _DERIVED:
-            self.__dict__.pop(name, None)
+        self._fitted = State(settings or self.but(), known, learned, index)
         return self
 
-    def _state(self) -> tuple[Self, Known, Learned]:
+    def _current(self) -> State:
         if "_fitted" not in self.__dict__:
             raise NotFittedError(f"this {type(self).__name__} is not trained: call fit first")
         return self._fitted
 
+    def _state(self) -> tuple[Self, Known, Learned]:
+        state = self._current()
+        return cast(Self, state.settings), state.known, state.learned
+
+    def _snapshot(self) -> Self:
+        """Return the model as it is now, whatever another thread does to it during an answer."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def _lock(self) -> "threading.RLock":
+        """Return the lock that threads hold while they change or save this model."""
+        return _LOCKS.setdefault(self, threading.RLock())
+
     def _as_fitted(self) -> Self:
         """An unfitted model with the settings that the fit had or chose."""
-        return self._state()[0].settled(self.chosen_)
+        settings, _, learned = self._state()
+        return settings.settled(learned.chosen)
 
     @property
     def known_(self) -> Known:
@@ -71,11 +117,11 @@ class Fitted(Configurable):
 
     @property
     def user_ids_(self) -> Array:
-        return self.known_.user_ids.values
+        return self.known_.user_ids.values.copy()
 
     @property
     def item_ids_(self) -> Array:
-        return self.known_.item_ids.values
+        return self.known_.item_ids.values.copy()
 
     @property
     def weights_(self) -> Weights:
@@ -91,43 +137,75 @@ class Fitted(Configurable):
     @property
     def history_(self) -> list[Record]:
         """A record for each epoch: its `stage`, `epoch`, `loss` and `validation` figure."""
-        return self._state()[2].history
+        return deepcopy(self._state()[2].history)
 
     @property
     def chosen_(self) -> dict[str, Any]:
         """What the fit decided for itself, such as `best_epoch`."""
-        return self._state()[2].chosen
+        return deepcopy(self._state()[2].chosen)
 
     @property
     def index_(self) -> dict[str, Any] | None:
         """The `shortlist`, the `target` and the measured `recall` of the index, if there is one."""
-        self._state()
-        return self._index.facts() if self._index else None
+        index = self._current().index
+        return index.facts() if index else None
 
-    @cached_property
+    @property
     def scorer_(self) -> Scorer:
-        exact = self._as_fitted().make_scorer(self.weights_, self.known_)
-        return self._index.around(exact, self.known_) if self._index else exact
+        return self._current().scorer
 
-    @cached_property
+    @property
     def similarity_(self) -> Scorer:
-        return self._as_fitted().make_similarity(self.weights_, self.known_)
+        return self._current().similarity
 
-    def save(self, path: FilePath) -> None:
-        """Write one file with the settings, weights, ids and each user's seen items."""
-        as_fitted, known, learned = self._state()
+    def save(self, path: Location, *, force: bool = False) -> None:
+        """Write one file with the settings, weights, ids and each user's seen items.
+
+        The file is no more readable than the logs that the model has learned from.
+
+        Args:
+            path: A path, or the URL of an object in a store.
+            force: Replace the file even if another program has changed it since this model was
+                loaded from it or saved to it. That is otherwise refused, since it would undo the
+                other's update.
+        """
+        self._current()
+        with self._lock(), locked(path):
+            expected = None if yes_or_no("force", force) else self._checksums.get(_place(path))
+            if expected and archive.checksum_at(path) not in (None, expected):
+                raise OutputError(
+                    f"{label_of(path)} has changed since this model was loaded or saved, and "
+                    "saving would undo that: load it again and repeat the update, or set force=True"
+                )
+            document, arrays = self._contents()
+            self._note_file(path, archive.write(path, document, arrays, self.known_.reading.access))
+
+    @property
+    def _checksums(self) -> dict[str, str]:
+        """What was in each file when the model was last loaded from it or saved to it."""
+        return cast(dict[str, str], vars(self).get("_files", {}))
+
+    def _note_file(self, path: Location, checksum: str) -> None:
+        self._files = self._checksums | {_place(path): checksum}
+
+    def _contents(self) -> tuple[dict[str, Any], Weights]:
+        state = self._current()
+        known, learned = state.known, state.learned
         document: dict[str, Any] = {
             "model": type(self).__name__,
-            "settings": as_fitted.saved_settings(),
+            "settings": state.settings.saved_settings(),
             "history": learned.history,
             "chosen": learned.chosen,
-            "reading": known.reading,
+            "reading": known.reading.to_json(),
             "features": {side: own.specs for side, own in known.features.items()},
         }
         arrays = known.packed() | archive.prefixed("weights", learned.weights)
-        if self._index:
-            document, arrays = document | {"index": self.index_}, arrays | self._index.packed()
-        archive.write(path, document, arrays)
+        if state.index:
+            document["index"] = state.index.facts()
+            arrays |= state.index.packed()
+        return document, arrays
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in _DERIVED}
+
+def _place(path: Location) -> str:
+    """Return one spelling for all the paths of a file."""
+    return label_of(path) if scheme_of(path) else str(Path(path).expanduser().resolve())

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from neuralcf.access import Access
 from neuralcf.arrays import Array, Floats, Lists, Weights, popularity
 from neuralcf.data.features import Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.labels import Labels
+from neuralcf.data.provenance import Reading
 from neuralcf.models import file_format
 from neuralcf.timeline import Histories, Timeline
 from neuralcf.training.run import Record
@@ -32,7 +34,7 @@ class Known:
     item_ids: IdMap
     seen: Lists
     item_names: Array | None
-    reading: dict[str, Any]
+    reading: Reading
     times: Timeline | None
     """Kept only for models that use the order of a log that has one."""
     clock: Array
@@ -41,6 +43,8 @@ class Known:
     """The weight of each pair in `seen`, if the rows had weights and the model uses them."""
     features: dict[str, Features]
     """As in `Interactions`, but without the rows of the occasions."""
+    newest_times: Array | None = None
+    """The time of each user's newest row, in seconds; NaN where it is not known."""
 
     @classmethod
     def of(cls, events: Interactions, *, timed: bool = False, weighed: bool = False) -> "Known":
@@ -53,7 +57,8 @@ class Known:
             for side, own in events.features.items()
         }
         names, reading = events.item_names, events.reading
-        return cls(*ids, events.seen, names, reading, times, clock, confidences, features)
+        newest = events.newest_times()
+        return cls(*ids, events.seen, names, reading, times, clock, confidences, features, newest)
 
     @cached_property
     def histories(self) -> Histories:
@@ -77,8 +82,8 @@ class Known:
 
     def packed(self) -> Weights:
         arrays = file_format.pack_lists("seen", self.seen) | {"popularity": self.popularity}
-        arrays |= file_format.pack_labels("user_ids", self.user_ids.packed())
-        arrays |= file_format.pack_labels("item_ids", self.item_ids.packed())
+        arrays |= file_format.pack_ids("user_ids", self.user_ids)
+        arrays |= file_format.pack_ids("item_ids", self.item_ids)
         if self.item_names is not None:
             arrays |= file_format.pack_labels("item_names", Labels.of(self.item_names))
         if self.times:
@@ -88,12 +93,14 @@ class Known:
             arrays |= {"dates": self.clock.view(np.int64)} if is_dated else {"clock": self.clock}
         if self.confidences is not None:
             arrays["confidences"] = self.confidences
+        if self.newest_times is not None:
+            arrays["newest_times"] = self.newest_times
         for side, own in self.features.items():
             arrays |= file_format.pack_features(side, own)
         return arrays
 
     @classmethod
-    def unpacked(cls, arrays: Weights, document: dict[str, Any]) -> "Known":
+    def unpacked(cls, arrays: Weights, document: dict[str, Any], access: Access) -> "Known":
         users, items = (file_format.require_ids(f"{s}_ids", arrays) for s in ("user", "item"))
         has_names = "item_names" in arrays
         names = file_format.require_labels("item_names", arrays).all() if has_names else None
@@ -118,8 +125,12 @@ class Known:
             side: file_format.require_features(side, arrays, specs, rows[side])
             for side, specs in dict(document.get("features", {})).items()
         }
-        facts = names, document["reading"], times, clock, confidences, features
-        known = cls(users, items, seen, *facts)
+        if (newest := arrays.get("newest_times")) is not None:
+            file_format.require(
+                newest.dtype == float and newest.shape == (len(users),), "newest_times"
+            )
+        reading = Reading.from_json(document["reading"], access)
+        known = cls(users, items, seen, names, reading, times, clock, confidences, features, newest)
         if "popularity" in arrays:  # Counting it anew would be most of a command's time.
             file_format.require_floats(arrays, [("popularity", (len(items),))])
             vars(known)["popularity"] = arrays["popularity"]

@@ -67,7 +67,7 @@ class Lister(Fitted):
     def scorer_in(self, context: Context) -> Scorer:
         if context is None:
             return self.scorer_
-        from neuralcf.data.reading.feature_tables import read_occasion
+        from neuralcf.io.feature_tables import read_occasion
 
         features, occasion = self.known_.features.get("context"), read_occasion(context)
         if unknown := [name for name in occasion if not features or name not in features.names]:

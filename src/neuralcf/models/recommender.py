@@ -43,9 +43,10 @@ class Recommender(Lister):
         `context` gives values of the context columns, if the model was trained with any.
         `on_unknown="popular"` gives a user who was not in training the most popular items.
         """
-        ask = self._query(k, exclude_seen, allow, deny, threads)
+        model = self._snapshot()
+        ask = model._query(k, exclude_seen, allow, deny, threads)
         ask = ask._replace(device=device_named(device))
-        return frame_of(self.lists_for_users(users, ask, explain, context, on_unknown))
+        return frame_of(model.lists_for_users(users, ask, explain, context, on_unknown))
 
     def recommend_for(
         self,
@@ -65,8 +66,9 @@ class Recommender(Lister):
         Unknown items are left out, with a warning, and listed in `.attrs["unknown_items"]`.
         A history without a known item gets popular items, which the column `popular` marks.
         """
-        ask = self._query(k, exclude_seen, allow, deny, threads)
-        columns, unknown = self.lists_for_guests(history, ask, explain, context)
+        model = self._snapshot()
+        ask = model._query(k, exclude_seen, allow, deny, threads)
+        columns, unknown = model.lists_for_guests(history, ask, explain, context)
         frame = frame_of(columns)
         frame.attrs["unknown_items"] = unknown
         return frame.infer_objects() if isinstance(history, Mapping) else frame
@@ -84,7 +86,8 @@ class Recommender(Lister):
 
         The columns are similar_to, item_id, score (a cosine) and rank, then any item_name.
         """
-        return frame_of(self.lists_for_items(items, self._query(k, True, allow, deny, threads)))
+        model = self._snapshot()
+        return frame_of(model.lists_for_items(items, model._query(k, True, allow, deny, threads)))
 
     def predict(
         self,
@@ -95,8 +98,9 @@ class Recommender(Lister):
         threads: int | None = None,
     ) -> Floats:
         """A ranking score for each pair, or NaN for an unknown id. One id pairs with many."""
+        model = self._snapshot()
         return answers.predictions(
-            self.scorer_in(context), self.known_, users, items, thread_count(threads)
+            model.scorer_in(context), model.known_, users, items, thread_count(threads)
         )
 
     def seen(self, user: Any) -> Array:
@@ -105,18 +109,20 @@ class Recommender(Lister):
         A model that uses the order of a history lists them oldest first, each where the user last
         had it. The other models do not keep the order, and give the same lists for any.
         """
-        codes = answers.known_codes(self.known_.user_ids, [user], "user")
-        history = self.known_.histories.timeline.lists.take(codes).codes
+        known = self.known_
+        codes = answers.known_codes(known.user_ids, [user], "user")
+        history = known.histories.timeline.lists.take(codes).codes
         newest_first = list(dict.fromkeys(history[::-1].tolist()))
-        return self.known_.item_ids.take(np.array(newest_first[::-1], np.int32))
+        return known.item_ids.take(np.array(newest_first[::-1], np.int32))
 
     def embeddings(self, of: str = "items") -> "pd.DataFrame":
         """A vector for each of the `"items"` or `"users"`, with their ids as the index."""
         import pandas as pd
 
         side = one_of(["items", "users"])("of", of)[:-1]
-        vectors = self._as_fitted().vectors(self.weights_, self.known_, side)
-        ids = pd.Index(self.user_ids_ if side == "user" else self.item_ids_, name=f"{side}_id")
+        model = self._snapshot()
+        vectors = model._as_fitted().vectors(model.weights_, model.known_, side)
+        ids = pd.Index(model.user_ids_ if side == "user" else model.item_ids_, name=f"{side}_id")
         return pd.DataFrame(vectors, ids, [f"x{n}" for n in range(vectors.shape[1])], copy=True)
 
     def _query(self, k: int, exclude_seen: bool, allow: Any, deny: Any, threads: int | None) -> Ask:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from neuralcf import archive
-from neuralcf.arrays import Weights
 from neuralcf.checks import one_of, optional, yes_or_no
 from neuralcf.errors import ModelFileError, SettingError
 from neuralcf.files import FilePath
+from neuralcf.locations import label_of
 from neuralcf.models.base import Model
 from neuralcf.models.custom import Custom
 from neuralcf.models.ease import EASE
@@ -37,17 +37,20 @@ def model_named(name: str) -> type[Model]:
     return MODELS[one_of(list(MODELS))("model", name)]
 
 
-def load(path: FilePath, *, interaction: Any = None, memory_map: bool | None = None) -> Model:
+def load(path: FilePath, *, interaction: Any = None, memory_map: bool | None = False) -> Model:
     """Open a file that `save` wrote. It runs no code, so a `Custom` needs its `interaction`.
 
-    A file of 256 MB or more is mapped into memory, unless `memory_map` says otherwise. While it is
-    in use it may be replaced, as by `save` or `mv`, but not written over, as by `cp`.
+    With `memory_map`, the file is mapped and not copied, so processes share one copy. While it is
+    in use it may then be replaced, as by `save` or `mv`, but not written over, as by `cp`.
     """
-    with archive.opened(path, optional(yes_or_no)("memory_map", memory_map)) as contents:
-        return _model_of(*contents, path, interaction)
+    with archive.opened(path, bool(optional(yes_or_no)("memory_map", memory_map))) as contents:
+        model = _model_of(contents, label_of(path), interaction)
+    model._note_file(path, contents.checksum)
+    return model
 
 
-def _model_of(document: dict[str, Any], arrays: Weights, path: FilePath, interaction: Any) -> Model:
+def _model_of(contents: archive.Contents, path: str, interaction: Any) -> Model:
+    document, arrays = contents.document, contents.arrays
     is_custom = document.get("model") == Custom.__name__
     if is_custom and interaction is None:
         raise ModelFileError(
@@ -61,7 +64,7 @@ def _model_of(document: dict[str, Any], arrays: Weights, path: FilePath, interac
         model = (Custom if is_custom else model_named(document["model"]))(
             **document["settings"] | own
         )
-        known = Known.unpacked(arrays, document)
+        known = Known.unpacked(arrays, document, contents.access)
         weights = archive.under("weights", arrays)
         model.settled(document["chosen"]).check_weights(weights, known)
         learned = Learned(weights, document["history"], document["chosen"])

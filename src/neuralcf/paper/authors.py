@@ -9,10 +9,10 @@ import numpy as np
 
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading import read
 from neuralcf.errors import DataError
 from neuralcf.evaluation.protocols import Exam
 from neuralcf.files import FilePath
+from neuralcf.io import read
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import Model
 from neuralcf.models.learned import Known

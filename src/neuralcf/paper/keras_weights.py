@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Weights
-from neuralcf.data.reading import read
 from neuralcf.errors import ModelFileError
 from neuralcf.extras import import_extra
 from neuralcf.files import FilePath
+from neuralcf.io import read
 from neuralcf.models.base import Model
 from neuralcf.models.gmf import GMF
 from neuralcf.models.learned import Known, Learned

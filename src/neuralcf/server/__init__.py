@@ -9,6 +9,7 @@ from neuralcf.checks import whole
 from neuralcf.errors import SettingError
 from neuralcf.extras import import_extra
 from neuralcf.files import FilePath
+from neuralcf.locations import label_of
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _SHORTEST_TOKEN = 16
@@ -65,7 +66,7 @@ def serve(
         raise SettingError(f"cannot listen on {name}:{port}: {error.strerror}") from error
     with listener:
         Run(1, console_for(True)).say(
-            f"Serving {path} at http://{name}:{listener.getsockname()[1]}"
+            f"Serving {label_of(path)} at http://{name}:{listener.getsockname()[1]}"
         )
         run(app, listener)
 

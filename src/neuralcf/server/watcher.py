@@ -5,13 +5,16 @@ import threading
 import weakref
 from pathlib import Path
 
+from neuralcf.archive import checksum_at
 from neuralcf.files import FilePath
+from neuralcf.locations import is_remote, label_of
 from neuralcf.models.registry import load
 from neuralcf.server.metrics import Metrics
 from neuralcf.server.service import Service
 from neuralcf.text import printable
 
 _SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_REMOTE_LOOKS = 5.0  # An object store charges for each request.
 _LOG = logging.getLogger("neuralcf")
 
 
@@ -22,7 +25,8 @@ class Watcher:
     """
 
     def __init__(self, path: FilePath, metrics: Metrics) -> None:
-        self.path = Path(path).expanduser().absolute()  # The program may change its folder.
+        # The program may change its folder.
+        self.path = str(path) if is_remote(path) else Path(path).expanduser().absolute()
         self.metrics = metrics
         self.stamp = self._stamp()
         self.version = 1
@@ -41,7 +45,8 @@ class Watcher:
 
     def _start_thread(self) -> None:
         self._stopped = threading.Event()
-        arguments = weakref.ref(self), self._stopped
+        seconds = _SECONDS_BETWEEN_REMOTE_LOOKS if is_remote(self.path) else _SECONDS_BETWEEN_LOOKS
+        arguments = weakref.ref(self), self._stopped, seconds
         self._thread = threading.Thread(None, _watch, "neuralcf-watcher", arguments, daemon=True)
         self._thread.start()
 
@@ -56,14 +61,15 @@ class Watcher:
             _LOG.warning("Keeping the old model: %s", printable(str(error)))
         else:
             self.version, self.is_stale = self.version + 1, False
-            _LOG.warning("Now serving the new %s", printable(str(self.path)))
+            _LOG.warning("Now serving the new %s", printable(label_of(self.path)))
         self.metrics.note_load(not self.is_stale)
 
     def _load(self) -> Service:
-        """Never mapped, since whoever deploys a model may copy it over the old one."""
-        return Service(load(self.path, memory_map=False))
+        return Service(load(self.path))
 
-    def _stamp(self) -> tuple[int, int, int] | None:
+    def _stamp(self) -> object:
+        if isinstance(self.path, str):
+            return checksum_at(self.path)
         try:
             facts = self.path.stat()
         except OSError:
@@ -71,8 +77,8 @@ class Watcher:
         return facts.st_ino, facts.st_size, facts.st_mtime_ns
 
 
-def _watch(reference: weakref.ref[Watcher], stopped: threading.Event) -> None:
+def _watch(reference: weakref.ref[Watcher], stopped: threading.Event, seconds: float) -> None:
     """Holds the watcher weakly, so that the thread does not keep a discarded model in memory."""
-    while not stopped.wait(_SECONDS_BETWEEN_LOOKS) and (watcher := reference()):
+    while not stopped.wait(seconds) and (watcher := reference()):
         watcher.look()
         del watcher

@@ -31,6 +31,7 @@ class Checkpoints:
         """`job` is everything but the rows that the result depends on."""
         self.folder, self.resume = Path(folder), resume
         self.owns_folder, self.team = resume, team
+        self.access = events.reading.access
         rows = team.everyone(events.digest())
         self.job = hashlib.sha256(repr((__version__, rows, job)).encode()).hexdigest()
         self.paths: Iterator[Path] = (self.folder / f"{number}{_ENDING}" for number in count())
@@ -57,7 +58,7 @@ class Checkpoints:
                 remove_checkpoints(self.folder)
                 self.owns_folder = True
             make_folder(self.folder)
-            archive.write(path, document | {"job": self.job}, arrays())
+            archive.write(path, document | {"job": self.job}, arrays(), self.access)
             took = time.monotonic() - started
             self.due = started + max(_LEAST_SECONDS, _WORK_FOR_EACH_SAVE * took)
 

@@ -6,9 +6,6 @@ from typing import Any
 
 from neuralcf.checks import one_of, whole, yes_or_no
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading import read
-from neuralcf.data.reading.again import read_filtered_like
-from neuralcf.data.splits import leave_one_out, split_by_time
 from neuralcf.errors import SettingError
 from neuralcf.evaluation import metrics
 from neuralcf.evaluation.candidates import Candidates, label_named, labelled, one_line
@@ -16,7 +13,10 @@ from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
 from neuralcf.evaluation.comparison.trained import compare_trained
 from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
 from neuralcf.evaluation.protocols import Exam
+from neuralcf.evaluation.splits import leave_one_out, split_by_time
 from neuralcf.files import FilePath
+from neuralcf.io import read
+from neuralcf.io.saved_schema import read_test_rows
 from neuralcf.models.base import Model
 from neuralcf.models.featuring import bare, featured, read_tables
 from neuralcf.models.learned import Known
@@ -108,6 +108,7 @@ def compare(
             options,
             examples,
             failures=dict(failures),
+            access=train.reading.access & test.reading.access,
             split=split,
             protocol=exam.protocol,
             trained_on={"rows": len(train), "users": train.n_users, "items": train.n_items},
@@ -149,7 +150,7 @@ def _split(
     if test is not None and at is not None:
         raise SettingError("give either test rows or a time to split at, not both")
     if test is not None:
-        return events, read_filtered_like(events.reading, test), "the given test rows"
+        return events, read_test_rows(events.reading, test), "the given test rows"
     if at is not None:  # The exam counts the repeats, and scores them or not.
         return *split_by_time(events, at, keep_repeats=True), f"the rows from {at} on"
     held = "each user's newest item" if events.has_order else "a random item of each user"

@@ -10,22 +10,22 @@ import numpy as np
 from neuralcf.arrays import Array, Lists
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.reading.again import read_filtered_like
-from neuralcf.data.reading.text import rereadable
 from neuralcf.errors import DataError
 from neuralcf.evaluation.protocols import Exam
+from neuralcf.io.saved_schema import read_test_rows
+from neuralcf.io.sources.files import rereadable
 from neuralcf.models.base import Model
 from neuralcf.models.learned import Known
 
 
-def read_test_rows(models: Iterable[Model], source: Any, **options: Any) -> Interactions:
+def read_shared_test_rows(models: Iterable[Model], source: Any, **options: Any) -> Interactions:
     """Read the test rows, and keep the pairs that pass the filters of every model's own log."""
     with ExitStack() as stack:
         if isinstance(source, list | tuple):
             source = [stack.enter_context(rereadable(one)) for one in source]
         else:
             source = stack.enter_context(rereadable(source))
-        each = (read_filtered_like(model.known_.reading, source, **options) for model in models)
+        each = (read_test_rows(model.known_.reading, source, **options) for model in models)
         test = next(each)
         for other in each:
             users = other.user_ids.encode(test.user_ids.values)[test.users]

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from neuralcf.access import Access
 from neuralcf.arrays import Array
 from neuralcf.checks import not_negative
 from neuralcf.engines.cpu.top_k import top_k
@@ -92,6 +93,8 @@ class Comparison:
     """How many `rows`, `users` and `items`; None if the models came trained."""
     history_lengths: Array
     samples: list[Sample]
+    access: Access
+    """Who may read the rows that the samples show."""
 
     @classmethod
     def ranked(
@@ -198,7 +201,7 @@ class Comparison:
         """Write the report: one HTML file that needs no network and runs no script."""
         from neuralcf.evaluation.comparison.report.page import render
 
-        with replacing(path) as draft:
+        with replacing(path, self.access) as draft:
             draft.write_text(render(self), encoding="utf-8")
 
     def summary(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.evaluation.comparison.pairing import paired_exams, read_test_rows
+from neuralcf.evaluation.comparison.pairing import paired_exams, read_shared_test_rows
 from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
 from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
 from neuralcf.models.base import Model
@@ -17,7 +17,11 @@ def compare_trained(
 ) -> Iterator[Comparison]:
     """Measure each model on the test rows in `data`, and yield the comparison so far after each."""
     training_data = {label: model.known_ for label, model in models.items()}
-    exams = paired_exams(training_data, read_test_rows(models.values(), data), exclude_seen)
+    test = read_shared_test_rows(models.values(), data)
+    exams = paired_exams(training_data, test, exclude_seen)
+    access = test.reading.access
+    for known in training_data.values():
+        access &= known.reading.access
     rows = sample_rows(exams.values(), options.samples, options.random_state)
     lengths = [history_lengths(exams[label], known) for label, known in training_data.items()]
     first = next(iter(models))
@@ -31,6 +35,7 @@ def compare_trained(
             options,
             samples,
             failures={},
+            access=access,
             split="the given rows, with the models as they were trained",
             protocol="; ".join(
                 [

@@ -9,7 +9,6 @@ from typing import Any
 
 from neuralcf import __version__
 from neuralcf.checks import one_of, optional, real, refuse, whole, yes_or_no
-from neuralcf.data.reading import read
 from neuralcf.errors import NeuralCFWarning
 from neuralcf.evaluation.candidates import Candidate, untrained
 from neuralcf.evaluation.metrics import BY_USER
@@ -19,6 +18,7 @@ from neuralcf.evaluation.tuning.result import Tuning, best_first, spelled
 from neuralcf.evaluation.tuning.spaces import changed, space_of
 from neuralcf.evaluation.tuning.trials import Bench, OutOfTimeError, validation_split
 from neuralcf.files import FilePath
+from neuralcf.io import read
 from neuralcf.models.featuring import featured, read_tables
 from neuralcf.training.run import Run, console_for, thread_count
 

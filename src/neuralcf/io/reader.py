@@ -1,0 +1,219 @@
+"""`read`: sources in, a sorted table of interactions out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from neuralcf.arrays import Array, Floats
+from neuralcf.data.ids import spell
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.options import ROW_ORDER, Clock, ColumnName, Options, option
+from neuralcf.data.provenance import Reading
+from neuralcf.data.times import date_orders_of
+from neuralcf.engines.cpu.threads import in_parallel, usable_cores
+from neuralcf.errors import DataError, SettingError
+from neuralcf.io.columns import Column
+from neuralcf.io.datasets import fetch, is_dataset
+from neuralcf.io.feature_tables import number_occasions
+from neuralcf.io.filters import Condition, with_minimum_counts
+from neuralcf.io.layout import CONTEXT, TIME_OF_DAY
+from neuralcf.io.loading import load_rows
+from neuralcf.io.names import commonest_names, names_from_table
+from neuralcf.io.rows import Rows
+from neuralcf.io.table import Request
+from neuralcf.io.values import as_ids, as_times
+
+# A quiet night may have only returns. With this many rows, the filters no longer fit the file.
+_MOST_ROWS_ALL_LEFT_OUT = 100
+
+
+def read(
+    source: Any,
+    *,
+    user: ColumnName | None = None,
+    item: ColumnName | None = None,
+    time: ColumnName | Clock | Literal[False] | None = None,
+    session: ColumnName | None = None,
+    rating: ColumnName | None = None,
+    min_rating: float | None = None,
+    where: str | Sequence[str] | None = None,
+    weight: ColumnName | Literal[False] | None = None,
+    weight_of: Mapping[str, float] | None = None,
+    min_user_items: int = 1,
+    min_item_users: int = 1,
+    names: Any = None,
+    name: ColumnName | None = None,
+    context: ColumnName | Sequence[ColumnName] | None = None,
+    date_order: str | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    layout: Literal["table", "lists", "baskets", "matrix"] | None = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> Interactions:
+    """Read who touched what, and when. Rows that are left out are counted in `.reading`.
+
+    Args:
+        source: A file, a folder or a pattern, here or in an object store; a database's URL or
+            file; "-" for standard input; a named data set such as "ml-1m"; a pandas, Polars or
+            Arrow table; a SciPy sparse matrix; or a list of these.
+        user: The column of user ids, by name or by number from 1, if it cannot be told. A nested
+            field has a dotted name, such as "user.id".
+        item: The column of item ids.
+        time: The column of times; `ROW_ORDER` to number the rows; `False` to ignore times.
+        session: The column of order or session ids.
+        rating: The column that `min_rating` applies to.
+        min_rating: Keep only rows rated at least this.
+        where: Comparisons that rows must meet, such as "quantity>0" or "event=purchase".
+        weight: A column of confidence weights above 0; `False` for none.
+        weight_of: The weight of each kind of event in the `weight` column.
+        min_user_items: Keep only users with this many distinct items.
+        min_item_users: Keep only items with this many distinct users.
+        names: A second file or table, of item ids and names.
+        name: The column of item names: in `names` if that is given, else in the source.
+        context: Columns that describe each event, such as the device, for models to use.
+        date_order: "dmy", "mdy" or "ymd", for dates such as 03/01/24.
+        header: Whether a text file's first row names the columns.
+        separator: What separates a text file's cells.
+        encoding: A text file's encoding, if it is not the one that was detected.
+        sheet: The sheet of a workbook.
+        layout: "lists" for lines of a user and then their items, "baskets" for lines of items,
+            "matrix" for a row for each user and a column for each item, or "table".
+        table: The table or view of a database.
+        query: A query in SQL, in place of `table`.
+    """
+    options = Options(**{key: value for key, value in locals().items() if key != "source"})
+    if isinstance(source, Interactions):
+        if given := options.given():
+            raise SettingError(f"{next(iter(given))}= cannot apply to rows that are already read")
+        return source
+    return read_request(source, Request(options))
+
+
+def read_request(source: Any, request: Request, may_be_empty: bool = False) -> Interactions:
+    """Read as `read` does. With `may_be_empty`, a source without rows is no error."""
+    options = request.options
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if any(isinstance(one, Interactions) for one in sources):
+        raise DataError("these are several tables of rows, such as a split's two sides: give one")
+    if not sources:
+        raise DataError("there is nothing to read: name a file")
+    if options.names is None and (named := next(filter(is_dataset, sources), None)):
+        options = replace(options, names=fetch(named).names)
+    sources = [fetch(one).ratings if is_dataset(one) else one for one in sources]
+    rows = load_rows(sources, request)
+    date_order = options.date_order or _date_order(rows, request.like.date_order)
+    if len(rows):
+        rows.apply_filters(options, date_order)
+    if len(rows) or not may_be_empty or rows.left_out.total() >= _MOST_ROWS_ALL_LEFT_OUT:
+        rows.refuse_empty(len(rows))
+        times = _times(rows, request, date_order)
+        events = _without_rare(_interactions(rows, options, times), rows, options)
+    else:
+        events = Interactions.empty()
+    reading = Reading(
+        sources=rows.sources,
+        columns=rows.headings,
+        options=options.for_the_record(),
+        left_out=dict(+rows.left_out),
+        notes=rows.notes,
+        date_order=date_order,
+        access=rows.access,
+    )
+    return replace(events, reading=reading)
+
+
+def _date_order(rows: Rows, earlier: str | None) -> str | None:
+    """Return the order of day and month that the dates show, or that an earlier log's showed."""
+    dated = [key for key in rows.columns if isinstance(key, Condition) and key.compares_dates]
+    for key in "time", *dated:
+        if key in rows.columns and (texts := rows.columns[key].values).dtype == object:
+            orders = date_orders_of(texts, earlier)
+            return orders[0] if len(orders) == 1 else earlier
+    return earlier
+
+
+def _interactions(rows: Rows, options: Options, times: Array | None) -> Interactions:
+    weights = _weights(rows, options)
+    (user_ids, users), (item_ids, items) = in_parallel(
+        lambda role: as_ids(rows.columns.pop(role), rows.headings[role]),
+        ["user", "item"],
+        usable_cores(),
+    )
+    names = None
+    if options.names is not None:
+        names, access = names_from_table(item_ids, rows.headings["item"], options)
+        rows.access &= access
+    elif "name" in rows.columns:
+        names = commonest_names(items, rows.columns["name"], len(item_ids))
+    events = Interactions(users, items, user_ids, item_ids, times, weights, names)
+    if roles := [role for role in rows.headings if role.startswith(CONTEXT)]:
+        occasions, context = number_occasions({rows.headings[r]: rows.columns[r] for r in roles})
+        events = replace(events, occasions=occasions, context=context)
+    if "session" in rows.columns and (has_one := ~rows.columns["session"].blank()).any():
+        sessions = np.full(len(events), -1, np.int32)
+        ids, sessions[has_one] = as_ids(
+            rows.columns["session"].take(has_one), rows.headings["session"]
+        )
+        events = replace(events, sessions=sessions, session_ids=ids)
+    return events.sorted()
+
+
+def _times(rows: Rows, request: Request, date_order: str | None) -> Array | None:
+    if request.options.time is ROW_ORDER:
+        return np.arange(len(rows), dtype=np.int64)
+    if "time" not in rows.columns:
+        return None
+    heading = rows.headings["time"]
+    times = as_times(rows.columns.pop("time"), heading, date_order)
+    if TIME_OF_DAY in rows.columns:
+        clock = rows.columns.pop(TIME_OF_DAY).as_text()
+        first_day = as_times(Column("1970-01-01 " + clock.values), heading, None)
+        times = times + clock.by_row(first_day - np.datetime64(0, "s"))
+    blanks = np.count_nonzero(~np.isfinite(times))
+    if blanks == len(times) and (request.options.time is None or request.remembers("time")):
+        del rows.headings["time"]
+        return None
+    if blanks:
+        raise DataError(
+            f"{blanks:,} of the rows of {rows.label} have no time: leave them out by setting "
+            f"{option('where')} to {heading + '!='!r}, or read with time=False (--no-time)"
+        )
+    return times
+
+
+def _weights(rows: Rows, options: Options) -> Floats | None:
+    if "weight" not in rows.columns:
+        return None
+    heading = rows.headings["weight"]
+    if options.weight_of:
+        kinds = rows.columns["weight"].as_text()
+        known = {spell(kind): weight for kind, weight in options.weight_of.items()}
+        if unknown := sorted(set(kinds.values) - known.keys()):
+            raise DataError(
+                f"{option('weight_of')} has no weight for {unknown[0]!r} in {heading!r}: "
+                f"give it one, or leave its rows out with {option('where')}"
+            )
+        weights = kinds.by_row(np.array([known[kind] for kind in kinds.values]))
+    else:
+        weights = rows.numbers("weight")
+    limits = np.finfo(np.float32)
+    if wrong := np.count_nonzero(~((weights >= limits.tiny) & (weights <= limits.max))):
+        raise DataError(
+            f"{wrong:,} of the weights in {heading!r} are not numbers above 0: leave them out "
+            f"by setting {option('where')} to {heading + '>0'!r}, or set weight=False (--no-weight)"
+        )
+    return weights.astype(np.float32)
+
+
+def _without_rare(events: Interactions, rows: Rows, options: Options) -> Interactions:
+    if options.min_user_items == options.min_item_users == 1:
+        return events
+    keep = with_minimum_counts(events, options.min_user_items, options.min_item_users)
+    rows.left_out["under the minimum counts"] = int((~keep).sum())
+    rows.refuse_empty(int(keep.sum()))
+    return events.select(keep)
