@@ -96,7 +96,7 @@ def best_items(audience: Audience, known: Known, ask: Ask) -> Top:
     excluded, found = histories.seen if ask.exclude_seen else None, codes >= 0
     if ask.device is None:
         top = top_k(scorer, codes[found], k, ask.threads, excluded=excluded, barred=ask.barred)
-    elif isinstance(scorer := getattr(scorer, "exact", scorer), EmbeddingScorer):
+    elif isinstance(scorer := _innermost(scorer), EmbeddingScorer):
         from neuralcf.engines.gpu.ranking import DeviceRanker
 
         with memory_checked(ask.device):
@@ -109,6 +109,11 @@ def best_items(audience: Audience, known: Known, ask: Ask) -> Top:
     items, scores = popular.items.repeat(len(codes), 0), popular.scores.repeat(len(codes), 0)
     items[found], scores[found] = top
     return Top(items, scores)
+
+
+def _innermost(scorer: Scorer) -> Scorer:
+    """Return the scorer under any shortlist or padding."""
+    return _innermost(scorer.exact) if hasattr(scorer, "exact") else scorer
 
 
 def nearest_items(similarity: Scorer, items: Codes, ask: Ask) -> Top:

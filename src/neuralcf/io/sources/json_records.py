@@ -7,6 +7,7 @@ type differs from record to record. PyArrow's does neither.
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -81,6 +82,10 @@ def _records(text: Text) -> Iterator[list[Any]]:
 def _whole_records(text: str) -> tuple[list[Any], int, json.JSONDecodeError | None]:
     """Return the records that parse, where they end, and why the rest does not."""
     records, done = [], 0
+    if (end := text.rfind("}\n{") + 1) and text.lstrip().startswith("{"):
+        with suppress(json.JSONDecodeError, RecursionError):  # Lines parse faster as one array.
+            records = _DECODER.decode("[" + text[:end].replace("}\n{", "},{") + "]")
+            done = end
     skip, decode = _BETWEEN_RECORDS.match, _DECODER.raw_decode
     try:
         while (done := skip(text, done).end()) < len(text):  # type: ignore[union-attr]

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 import pyarrow.compute as pc
 
 from neuralcf.io.sources.dialect import Dialect
 
-_QUOTED = rb'"(?:[^"]|"")*"'
+_QUOTED = rb'"(?:[^"]++|"")*+"'
 # Where quoting is the rule, a cell of a few lines that each look like a row is taken at its word.
 _FEWEST_SWALLOWED_LINES = 5
 
@@ -21,8 +21,9 @@ class Quoting:
         self.is_optional = dialect.separator not in ",;"
         """Files with tabs and the like often have no quoting, and a quote is a mere character."""
         padding = b"" if dialect.delimiter == " " else b" *"
-        cell = rb'(?:%s%s|%s(?:[^" \n%s][^\n%s]*)?)' % (_QUOTED, padding, padding, edge, edge)
-        self.rows = rb"(?:%s(?:%s%s)*\n)*" % (cell, edge, cell)
+        cell = rb'(?:%s%s|%s(?:[^" \n%s][^\n%s]*+)?)' % (_QUOTED, padding, padding, edge, edge)
+        self.sound_rows = re.compile(rb"(?:%s(?:%s%s)*+\n)*+" % (cell, edge, cell))
+        self.is_edge = np.isin(np.arange(256), list(b'"\n' + dialect.delimiter.encode()))
         self.first_cells = set(map(_shape, dialect.sample[0]))
 
     def readings(self, block: bytes) -> Iterator[bytes]:
@@ -40,10 +41,14 @@ class Quoting:
 
     def misquoted_row(self, rows: bytes) -> bytes | None:
         """Return the text from the first row that has a quote out of place, if there is one."""
-        if pc.match_substring_regex(pa.scalar(rows), rf"\A{self.rows.decode()}\z").as_py():
+        data = np.frombuffer(rows, np.uint8)
+        quotes = np.flatnonzero(data == ord('"'))
+        # Nearly always quotes open and close cells in turn, which is far quicker to see.
+        neighbours = data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1)
+        if len(quotes) % 2 == 0 and all(self.is_edge.take(one).all() for one in neighbours):
             return None
-        sound = re.match(self.rows + b"+", rows)
-        return rows[sound.end() if sound else 0 :]
+        sound = self.sound_rows.match(rows)
+        return rows[sound.end() if sound else 0 :] or None
 
     def swallowed_rows(self, cells: Any, position: int) -> str | None:
         """Return a cell that a stray quote opened and one in the same column closed, rows later."""
