@@ -21,18 +21,18 @@ import torch
 from harness import HERE, Report, epoch_seconds, paper_file, seconds
 
 import neuralcf as ncf
-from neuralcf.arrays import Lists
-from neuralcf.engines.cpu.network_rows import network_scorer
+from neuralcf.arrays import CSR
+from neuralcf.engines.cpu.network.rows import network_scorer
 from neuralcf.engines.cpu.threads import spans
-from neuralcf.engines.gpu.devices import describe, resolve
-from neuralcf.engines.gpu.graphs import Replay
-from neuralcf.engines.gpu.ranking import DeviceRanker
-from neuralcf.engines.gpu.sampling import Sampler
-from neuralcf.engines.gpu.sizes import default_batch_and_rate
-from neuralcf.engines.gpu.tensors import download, run_of, upload, upload_pairs
-from neuralcf.engines.gpu.trainer import FusedTrainer
+from neuralcf.engines.devices import describe, resolve
 from neuralcf.engines.network import Network, Recipe
+from neuralcf.engines.torch.cuda_graphs import Replay
 from neuralcf.engines.torch.networks import NCF
+from neuralcf.engines.torch.sampling import Sampler
+from neuralcf.engines.torch.tensors import download, run_of, upload, upload_pairs
+from neuralcf.engines.triton.ranking import DeviceRanker
+from neuralcf.engines.triton.sizes import default_batch_and_rate
+from neuralcf.engines.triton.trainer import FusedTrainer
 
 PAPERS, NVIDIAS = Network(8, (64, 32, 16, 8)), Network(64, (256, 256, 128, 64))
 ML_20M = (12, 40, 30) if SMOKE else (138_493, 26_744, 20_000_263)
@@ -55,8 +55,8 @@ def generated(n_users, n_items, pairs):
     activity, fame = random.lognormal(0, 1, n_users), 1 / (np.arange(n_items) + 50)
     users = np.repeat(np.arange(n_users), random.multinomial(2 * pairs, activity / activity.sum()))
     keys = users * n_items + random.choice(n_items, len(users), p=fame / fame.sum())
-    seen = Lists.of_keys(keys, n_users, n_items)
-    return seen.where(random.random(len(seen.codes)) < pairs / len(seen.codes))
+    seen = CSR.of_keys(keys, n_users, n_items)
+    return seen.where(random.random(len(seen.indices)) < pairs / len(seen.indices))
 
 
 def start_of(network, seen, n_items, spread=0.01):
@@ -66,7 +66,7 @@ def start_of(network, seen, n_items, spread=0.01):
 def our_rows_a_second(network, recipe, seen, n_items, device):
     trainer = FusedTrainer(network, recipe, seen.size, n_items, device)
     trainer.load(start_of(network, seen, n_items))
-    ones, random = np.ones(len(seen.codes), np.float32), np.random.default_rng(0)
+    ones, random = np.ones(len(seen.indices), np.float32), np.random.default_rng(0)
     epoch = partial(trainer.epoch, seen, ones, random, lambda _: None)
     return (1 + recipe.negatives) * len(ones) / timed(epoch)
 
@@ -77,7 +77,7 @@ def compiled_rows_a_second(network, recipe, seen, n_items, device, bf16=False):
     torch.compiler.reset()
     model = NCF(network, start_of(network, seen, n_items)).to(device)
     optimizer = torch.optim.Adam(model.parameters(), fused=True, capturable=not SMOKE)
-    sampler = Sampler(seen, np.ones(len(seen.codes), np.float32), n_items, recipe, device)
+    sampler = Sampler(seen, np.ones(len(seen.indices), np.float32), n_items, recipe, device)
     size, random, replay, done = recipe.batch_size, np.random.default_rng(0), Replay(device), []
     staged = [
         torch.zeros(size, dtype=t, device=device) for t in (torch.int, torch.int, torch.float)
@@ -149,7 +149,7 @@ def top_ten(report, seen, n_items, device):
 
 def time_to_quality(report, events, test, negatives, device):
     """The clock runs over a whole `fit`. Each epoch's model is kept, and judged afterwards."""
-    batch, rate = default_batch_and_rate(len(events.seen.codes))
+    batch, rate = default_batch_and_rate(len(events.seen.indices))
     model = ncf.NeuMF(batch_size=batch, learning_rate=rate, epochs=EPOCHS, patience=None)
     how, kept = {"device": str(device), "progress": False}, []
     model.but(epochs=1).fit(events, **how)  # This compiles.
@@ -172,7 +172,7 @@ def other_models(report, events, device):
 def main():
     report, large = Report(), generated(*ML_20M)
     if SMOKE:
-        device, table = torch.device("cpu"), {"user_id": large.owners, "item_id": large.codes}
+        device, table = torch.device("cpu"), {"user_id": large.rows, "item_id": large.indices}
         (events, test), negatives = ncf.leave_one_out(ncf.read(pd.DataFrame(table))), 20
     else:
         device, events = resolve("cuda"), ncf.read(paper_file("train.rating"))

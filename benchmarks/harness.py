@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
+from neuralcf.engines.cpu.simd.vector import WIDTH
 from neuralcf.engines.cpu.threads import usable_cores
-from neuralcf.engines.cpu.vector import WIDTH
 from neuralcf.text import table
 
 HERE = Path(__file__).parent

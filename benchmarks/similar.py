@@ -10,8 +10,8 @@ import pandas as pd
 from harness import Report, data_folder
 
 import neuralcf as ncf
-from neuralcf.engines.cpu.top_k import top_k
-from neuralcf.models import similarity
+from neuralcf.engines.cpu.ranking.top_k import top_k
+from neuralcf.training import similarity
 
 FEWEST_USERS = 5
 

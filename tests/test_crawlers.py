@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
-from neuralcf import archive
-from neuralcf.engines.cpu import neighbours
+from neuralcf.engines.cpu.neighbours import similarities as neighbours
 from neuralcf.engines.cpu.sparse import sparse_product, work_of
-from neuralcf.models.answers import Ask, Audience, best_items
-from neuralcf.models.crawlers import find_crawlers, set_crawlers_apart
+from neuralcf.inference.answers import Ask, Audience, best_items
+from neuralcf.persistence import archive
+from neuralcf.training.crawlers import find_crawlers, set_crawlers_apart
 from neuralcf.training.run import Run
 
 from .engine.gpu_support import DEVICE
@@ -197,7 +197,7 @@ def test_a_crawler_gets_a_list_from_a_model_that_ranks_shortlists():
     items = rows["item_id"].unique()
     model = fitted(ncf.Fusion(parts=["itemknn"], shortlist=10), rows, crawl(items=items[3:]))
     lists = model.recommend(["user-0", "bot", "user-1"], k=3)
-    assert model.scorer_.shortlists
+    assert model.scorer_.uses_candidates
     assert set(lists.query("user_id == 'bot'")["item_id"]) == set(items[:3])
     assert share_in_own_club(lists.query("user_id != 'bot'"), clubs=30) == 1
 
@@ -208,10 +208,10 @@ def test_processes_that_share_a_log_agree_on_its_crawlers():
     def set_apart(rows, run):
         moved, crawlers = set_crawlers_apart(rows, run)
         kept = crawlers.trim_rows(moved).to_pandas()
-        return moved.item_ids.values.tolist(), crawlers.samples.codes.tolist(), len(kept)
+        return moved.item_ids.values.tolist(), crawlers.samples.indices.tolist(), len(kept)
 
-    def member(team):
-        return set_apart(events.masked(events.users % 2 == team.rank), Run(1, team=team))
+    def member(group):
+        return set_apart(events.masked(events.users % 2 == group.rank), Run(1, group=group))
 
     first, second = in_team(member, 2)
     alone = set_apart(events, Run(1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import neuralcf as ncf
-from neuralcf.engines.gpu import devices
+from neuralcf.engines import devices
 from neuralcf.training.run import Run
 
 from .engine.gpu_support import DEVICE, ON_CUDA, needs_cuda

@@ -14,7 +14,8 @@ from .helpers import planted, share_in_own_club
 TRAIN = "neuralcf train a.csv b.csv -o m.ncf --model neumf --epochs 24 --patience none"
 KILLED_AFTER_FIVE_CHECKPOINTS = """
 import itertools, os, signal
-from neuralcf import archive, cli
+from neuralcf.persistence import archive
+from neuralcf import cli
 from neuralcf.training import checkpoints
 
 def write_then_die(*arguments, write=archive.write, count=itertools.count(1)):
@@ -64,7 +65,7 @@ def test_one_file_with_validation(command):
     assert "validation" in finished("neuralcf train orders.csv -o m.ncf --model fm --epochs 8")[1]
     model = ncf.load("m.ncf")
     assert share_in_own_club(model.recommend(k=3)) > 0.9
-    assert len(model.known_.seen.codes) == 240 * 7
+    assert len(model.known_.seen.indices) == 240 * 7
 
 
 def test_other_models_are_refused():

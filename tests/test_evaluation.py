@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import average_precision_score, ndcg_score, precision_score, recall_score
 
 import neuralcf as ncf
-from neuralcf.models.learned import Known, Learned
+from neuralcf.data.training_data import FitResult, TrainingData
 
 
 def log(rows):
@@ -13,9 +13,9 @@ def log(rows):
 
 def model_with(scores, train):
     """A model whose scores are exactly the given table."""
-    scores, known = np.asarray(scores, np.float32), Known.of(ncf.read(train))
+    scores, known = np.asarray(scores, np.float32), TrainingData.of(ncf.read(train))
     weights = {"user_factors": scores, "item_factors": np.eye(scores.shape[1], dtype=np.float32)}
-    return ncf.IALS(factors=scores.shape[1]).adopt(known, Learned(weights))
+    return ncf.IALS(factors=scores.shape[1]).adopt(known, FitResult(weights))
 
 
 TRAIN = log(["ann a", "bob b", *(f"cy {item}" for item in "cdef")])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
-from neuralcf import archive
+from neuralcf.persistence import archive
 
 from .helpers import planted
 

@@ -120,7 +120,7 @@ def test_a_real_ctrl_c(tmp_path):
 
 SAVE_FOR_EVER = """
 import sys, numpy as np
-from neuralcf import archive
+from neuralcf.persistence import archive
 document, arrays = archive.read(sys.argv[1])
 print(flush=True)
 for _ in range(10_000):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import neuralcf as ncf
-from neuralcf import archive
 from neuralcf.models.registry import MODELS
+from neuralcf.persistence import archive
 
 from .helpers import planted
 

@@ -13,7 +13,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import neuralcf as ncf
-from neuralcf import archive, files
+from neuralcf import files
+from neuralcf.persistence import archive
 
 from .helpers import planted
 
@@ -119,7 +120,7 @@ def test_a_kill_during_a_save_leaves_the_old_file_and_no_draft(tmp_path):
     (path := tmp_path / "m.ncf").write_bytes(b"old")
     program = """
 import os, sys, numpy
-from neuralcf import archive
+from neuralcf.persistence import archive
 os.fsync = lambda _: os.kill(os.getpid(), 9)
 archive.write(sys.argv[1], {}, {"a": numpy.ones(1000)})
 """

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
-from neuralcf.models.answers import barred_items
+from neuralcf.inference.answers import barred_items
 
 from .helpers import planted
 

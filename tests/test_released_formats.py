@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
-from neuralcf.archive import FORMAT_VERSION
 from neuralcf.models.registry import MODELS
+from neuralcf.persistence.archive import FORMAT_VERSION
 
 from .helpers import planted
 

@@ -6,10 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import neuralcf as ncf
-from neuralcf.arrays import Lists
+from neuralcf.arrays import CSR
 from neuralcf.data import sorting
 from neuralcf.data.shop import generate_shop
-from neuralcf.engines.cpu import scoring, top_k, trainer, votes
+from neuralcf.engines.cpu.neighbours import scoring as votes
+from neuralcf.engines.cpu.network import trainer
+from neuralcf.engines.cpu.ranking import embeddings as scoring
+from neuralcf.engines.cpu.ranking import top_k
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.models import network
 from neuralcf.models.fusion import sizing
@@ -45,7 +48,7 @@ def test_find_gives_the_place_of_each_pair(seed):
     marks = random.random((6, 5)) < random.random()
     owners, codes = random.integers(6, size=4), random.integers(5, size=4)
     places = np.where(marks, np.cumsum(marks).reshape(6, 5) - 1, -1)
-    lists = Lists.grouped(*np.nonzero(marks), 6)
+    lists = CSR.grouped(*np.nonzero(marks), 6)
     assert lists.find(owners, codes, 5).tolist() == places[owners, codes].tolist()
 
 
@@ -53,12 +56,12 @@ def test_an_epoch_in_crowds_shows_each_positive_once_and_no_seen_negative(monkey
     monkeypatch.setattr(trainer, "_ROWS_A_CROWD", 100)
     random = np.random.default_rng(0)
     marks = random.random((80, 40)) < 0.3
-    seen = Lists.grouped(*np.nonzero(marks), 80)
+    seen = CSR.grouped(*np.nonzero(marks), 80)
     engine = trainer.NetworkTrainer(Network(factors=4), Recipe(), 80, 40, 2, random)
     rows = np.concatenate(
         [
             plan.samples[start : start + size].copy()
-            for plan in engine.rounds(seen, np.ones(len(seen.codes), np.float32), random)
+            for plan in engine.rounds(seen, np.ones(len(seen.indices), np.float32), random)
             for start, size in zip(plan.starts, plan.sizes, strict=True)
         ]
     )

@@ -6,7 +6,8 @@ import pytest
 import scipy.sparse
 
 import neuralcf as ncf
-from neuralcf.engines.cpu import lanes, trainer
+from neuralcf.engines.cpu.network import trainer
+from neuralcf.engines.cpu.network import workers as lanes
 
 from .helpers import planted, share_in_own_club
 

@@ -15,11 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import neuralcf as ncf
+from neuralcf.data.training_data import TrainingData
 from neuralcf.files import locked
 from neuralcf.io.saved_schema import read_test_rows
-from neuralcf.models.change import Change
-from neuralcf.models.learned import Known
-from neuralcf.models.peers import start_among_peers
+from neuralcf.training.cold_start import start_among_peers
+from neuralcf.training.delta import Delta
 
 from .helpers import planted, share_in_own_club
 
@@ -32,7 +32,7 @@ rows = st.lists(
 def told(known):
     """Each row that a model holds, in the caller's terms."""
     lists, moments = known.histories.timeline
-    users, items = known.user_ids.values[lists.owners], known.item_ids.values[lists.codes]
+    users, items = known.user_ids.values[lists.rows], known.item_ids.values[lists.indices]
     return sorted(zip(users.tolist(), map(str, items), known.clock[moments].tolist(), strict=True))
 
 
@@ -42,9 +42,9 @@ def test_batches_in_any_order_add_up_to_the_log(first, batches):
         return ncf.read(pd.DataFrame(sorted(set(batch)), columns=COLUMNS))
 
     first = [(0, "1", 1), (0, "2", 3), *first]
-    known, everything = Known.of(events(first), timed=True), set(first)
+    known, everything = TrainingData.of(events(first), timed=True), set(first)
     for batch in batches:
-        change = Change.of(known, events(batch), {})
+        change = Delta.of(known, events(batch), {})
         assert change.rows == len(set(batch) - everything)
         known, everything = change.after, everything | set(batch)
         assert told(known) == sorted(everything)
@@ -55,7 +55,7 @@ def test_rows_without_times_and_in_row_order_come_last():
     later = pd.DataFrame({"user": "a", "item": list("zyp")})
     for how in {}, {"time": ncf.ROW_ORDER}:
         model = ncf.History(epochs=1).fit(ncf.read(frame, **how)).partial_fit(later)
-        order = "".join(model.item_ids_[model.known_.times.lists.codes])
+        order = "".join(model.item_ids_[model.known_.times.lists.indices])
         assert order == ("pqrzy" if how else "pqryz")
         assert model.partial_fit(later).last_update_["rows"] == 0
 
@@ -108,7 +108,7 @@ def test_new_ids_start_at_the_mean_of_their_peers():
     def log(*pairs):
         return ncf.read(pd.DataFrame(map(list, pairs), columns=COLUMNS[:2]))
 
-    change = Change.of(Known.of(log("ax", "bx", "by")), log("cx", "cy", "az", "dw"), {})
+    change = Delta.of(TrainingData.of(log("ax", "bx", "by")), log("cx", "cy", "az", "dw"), {})
     users, items = np.float32([[2, 0], [4, 8], [0, 0], [0, 0]]), np.float32([1, 5, 0, 0])
     start_among_peers([users], "user", change, np.random.default_rng(0))
     start_among_peers([items], "item", change, np.random.default_rng(0))

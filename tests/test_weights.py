@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
-from neuralcf.engines.team import ALONE
-from neuralcf.models.confidence import ConfidenceScale
+from neuralcf.engines.process_group import SINGLE_PROCESS
+from neuralcf.training.confidence import ConfidenceScale
 
 from .helpers import planted, share_in_own_club
 from .threaded_team import in_team
@@ -34,7 +34,7 @@ def confidences(weights):
     events = ncf.read(
         pd.DataFrame({"user_id": range(len(weights)), "item_id": 0, "weight": weights})
     )
-    return ConfidenceScale.of(events, ALONE).confidences(events.seen_weights)
+    return ConfidenceScale.of(events, SINGLE_PROCESS).confidences(events.seen_weights)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
@@ -104,9 +104,9 @@ def test_weights_that_differ_little_keep_their_ratio():
 def test_processes_that_share_a_log_use_the_scale_of_all_of_it():
     events = ncf.read(ROWS.assign(weight=COUNTS * 100 ** (ROWS["user_id"] < "user-2")))
 
-    def member(team):
-        share = events.masked((events.users < 100) == team.rank)
-        return ConfidenceScale.of(share, team).confidences(events.weights)
+    def member(group):
+        share = events.masked((events.users < 100) == group.rank)
+        return ConfidenceScale.of(share, group).confidences(events.weights)
 
     for found in in_team(member, 2):
         np.testing.assert_array_equal(found, confidences(events.weights))

@@ -123,7 +123,7 @@ UNITS = [1, 1.0, 10**3, 10**6, 10**9, None]
 def test_times_of_any_unit_lie_on_one_clock(first, second):
     old, new = clicks("bd", [10, 30], first), clicks("acd", [0, 20, 30], second)
     both = ncf.read([old, new])
-    assert "".join(both.item_ids.values[both.timeline.lists.codes]) == "abcdd"
+    assert "".join(both.item_ids.values[both.timeline.lists.indices]) == "abcdd"
     for at in "2024-11-14 09:01:22", START + 15, (START + 15) * 1000:
         assert len(ncf.split_by_time(both, at, keep_repeats=True)[0]) == 2
     model = ncf.History(epochs=0).fit(old).partial_fit(new)

@@ -3,17 +3,17 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from neuralcf.engines.team import Team
+from neuralcf.engines.process_group import ProcessGroup
 
 
-class _Member(Team):
+class _Member(ProcessGroup):
     def __init__(self, rank, values, barrier):
         self.rank = rank
         self.size = len(values)
         self.values = values
         self.barrier = barrier
 
-    def everyone(self, value):
+    def all_gather(self, value):
         self.values[self.rank] = value
         self.barrier.wait()
         values = list(self.values)

@@ -14,11 +14,11 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver
 
-from neuralcf.engines.cpu.scoring import Head
-from neuralcf.engines.gpu.head import DeviceHead
-from neuralcf.engines.gpu.trainer import FusedTrainer
-from neuralcf.engines.gpu.wide import TYPES
+from neuralcf.engines.cpu.ranking.embeddings import Head
 from neuralcf.engines.network import Network, Recipe
+from neuralcf.engines.triton.head import DeviceHead
+from neuralcf.engines.triton.trainer import FusedTrainer
+from neuralcf.engines.triton.wide import TYPES
 
 
 def compile_instead_of_launching(kernels, capability=90):

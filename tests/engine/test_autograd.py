@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 
-from neuralcf.engines.gpu.sampling import Samples
 from neuralcf.engines.network import OPTIMIZERS, Recipe
-from neuralcf.engines.team import ALONE, team_of
+from neuralcf.engines.process_group import SINGLE_PROCESS, process_group
 from neuralcf.engines.torch import trainer as trainer_module
 from neuralcf.engines.torch.folded import Folded
+from neuralcf.engines.torch.sampling import Samples
 from neuralcf.engines.torch.trainer import AutogradTrainer
 
 from ..helpers import NETWORKS, random_weights
@@ -37,13 +37,13 @@ def set_up(case):
     return NETWORKS[name], recipe, random_weights(NETWORKS[name], USERS, ITEMS, random), plan
 
 
-def trained(case, team):
+def trained(case, group):
     network, recipe, weights, plan = set_up(case)
-    trainer = AutogradTrainer(Folded(network, (USERS, ITEMS), {}, 0, 0), recipe, None, 1, team)
+    trainer = AutogradTrainer(Folded(network, (USERS, ITEMS), {}, 0, 0), recipe, None, 1, group)
     trainer.load(weights)
     for step, batch in enumerate(batches(plan)):
-        owners = batch["user"] % team.size * (step != 1)  # Once, a member has no row at all.
-        own = batch[owners == team.rank]
+        owners = batch["user"] % group.size * (step != 1)  # Once, a member has no row at all.
+        own = batch[owners == group.rank]
         trainer.find_gradients(
             Samples(*(torch.tensor(own[name].copy()) for name in own.dtype.names))
         )
@@ -64,7 +64,7 @@ def test_steps_are_those_of_the_definition(case, as_on_a_gpu, monkeypatch):
     if as_on_a_gpu:
         monkeypatch.setattr("neuralcf.engines.torch.optimizers.TouchedRows", lambda *_: None)
     monkeypatch.setattr(trainer_module, "_ROWS_A_BATCH_ROW", 0)
-    assert_as_defined(case, trained(case, ALONE))
+    assert_as_defined(case, trained(case, SINGLE_PROCESS))
 
 
 def torchrun(*arguments, **how):
@@ -88,6 +88,6 @@ def test_two_processes_take_the_steps_of_one(tmp_path):
 
 
 if __name__ == "__main__":
-    with team_of(True, None) as members:
+    with process_group(True, None) as members:
         results = {case: trained(case, members) for case in CASES}
         Path(sys.argv[1], str(members.rank)).write_bytes(pickle.dumps(results))

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import neuralcf as ncf
-from neuralcf.arrays import Lists
-from neuralcf.engines.cpu import neighbours
-from neuralcf.engines.cpu.als import ALSTrainer
-from neuralcf.engines.cpu.history_trainer import HistoryTrainer
+from neuralcf.arrays import CSR
+from neuralcf.engines.cpu.als.trainer import ALSTrainer
+from neuralcf.engines.cpu.history.trainer import HistoryTrainer
+from neuralcf.engines.cpu.neighbours import similarities as neighbours
 from neuralcf.engines.cpu.sparse import Sparse
-from neuralcf.engines.gpu import als, ease
-from neuralcf.engines.gpu.history import DeviceHistoryTrainer
 from neuralcf.engines.history import HistoryNetwork
+from neuralcf.engines.triton import als, ease
+from neuralcf.engines.triton.history import DeviceHistoryTrainer
 
 from ..helpers import planted
 from .gpu_support import DEVICE
@@ -25,8 +25,8 @@ def rows():
     random = np.random.default_rng(0)
     marks = random.random((USERS, ITEMS)) < 0.3
     marks[0] = marks[:, -1] = False
-    lists = Lists.grouped(*np.nonzero(marks), USERS)
-    return Sparse(lists, random.uniform(0.5, 2, len(lists.codes)).astype(np.float32))
+    lists = CSR.grouped(*np.nonzero(marks), USERS)
+    return Sparse(lists, random.uniform(0.5, 2, len(lists.indices)).astype(np.float32))
 
 
 def test_ease(rows, monkeypatch):

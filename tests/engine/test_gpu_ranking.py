@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from neuralcf.arrays import Lists
-from neuralcf.engines.cpu.network_rows import network_scorer
-from neuralcf.engines.cpu.scoring import EmbeddingScorer
-from neuralcf.engines.cpu.top_k import top_k
+from neuralcf.arrays import CSR
+from neuralcf.engines.cpu.network.rows import network_scorer
+from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
+from neuralcf.engines.cpu.ranking.top_k import top_k
 from neuralcf.engines.network import Network
 
 from ..helpers import NETWORKS, random_weights
@@ -14,7 +14,7 @@ from .gpu_support import DEVICE
 
 pytest.importorskip("triton", reason="Triton is not installed")
 
-from neuralcf.engines.gpu import ranking
+from neuralcf.engines.triton import ranking
 
 USERS, ITEMS = 12, 700
 TOWERS = NETWORKS | {"too wide for the kernel": Network(2, (8, 20, 300, 3))}
@@ -37,7 +37,7 @@ def tied(monkeypatch):
     users, items = (random.integers(-2, 3, (n, 3)).astype(np.float32) for n in (USERS, ITEMS))
     users[3] = 0
     shares = np.array([0, 1, 0.995, *random.random(USERS - 3)])
-    seen = Lists.grouped(*np.nonzero(random.random((USERS, ITEMS)) < shares[:, None]), USERS)
+    seen = CSR.grouped(*np.nonzero(random.random((USERS, ITEMS)) < shares[:, None]), USERS)
     source = EmbeddingScorer(users, items)
     return source, ranking.DeviceRanker(source, DEVICE), seen
 
@@ -48,7 +48,7 @@ def tied(monkeypatch):
 def test_top_items_and_ties(tied, k, users, filtered):
     (source, ranker, seen), users = tied, np.array(users, np.int32)
     barred = np.arange(ITEMS) % 3 == 0
-    both = seen.union(Lists.of_rows(np.tile(np.flatnonzero(barred), (USERS, 1))), ITEMS)
+    both = seen.union(CSR.of_rows(np.tile(np.flatnonzero(barred), (USERS, 1))), ITEMS)
     expected = top_k(source, users, k, 1, excluded=both if filtered else None)
     top = ranker.top(users, k, *((seen, barred) if filtered else ()))
     np.testing.assert_array_equal(top.items, expected.items)
@@ -65,7 +65,7 @@ def test_ranks_lose_ties_whether_or_not_the_target_is_listed_as_seen(tied):
     source, ranker, seen = tied
     users, targets = np.arange(USERS, dtype=np.int32)[::-1], np.arange(USERS, dtype=np.int32) * 7
     expected = [
-        1 + (np.delete(row, [target, *seen.take(user[None]).codes]) >= row[target]).sum()
+        1 + (np.delete(row, [target, *seen.take(user[None]).indices]) >= row[target]).sum()
         for user, target, row in zip(users, targets, source.all(users)[:, :ITEMS], strict=True)
     ]
     assert ranker.ranks(users, targets, seen.take(users)).tolist() == expected

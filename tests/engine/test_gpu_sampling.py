@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 import torch
 
-from neuralcf.arrays import Lists
-from neuralcf.engines.gpu import sampling
-from neuralcf.engines.gpu.devices import describe, resolve
+from neuralcf.arrays import CSR
+from neuralcf.engines.devices import describe, resolve
 from neuralcf.engines.network import Recipe
+from neuralcf.engines.torch import sampling
 from neuralcf.errors import NeuralCFError
 
 from .gpu_support import DEVICE, needs_cuda
 
 ITEMS = 6
 HISTORIES = [[0, 1, 5], [], [2], [0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5], [0, 3]]
-SEEN = Lists.of_lengths(np.array([*map(len, HISTORIES)]), np.concatenate(HISTORIES))
-CONFIDENCES = np.arange(1, len(SEEN.codes) + 1, dtype=np.float32)
-POSITIVES = list(zip(SEEN.owners, SEEN.codes, CONFIDENCES, strict=True))
+SEEN = CSR.of_lengths(np.array([*map(len, HISTORIES)]), np.concatenate(HISTORIES))
+CONFIDENCES = np.arange(1, len(SEEN.indices) + 1, dtype=np.float32)
+POSITIVES = list(zip(SEEN.rows, SEEN.indices, CONFIDENCES, strict=True))
 
 
 def epoch(seed=0, **settings):
@@ -66,7 +66,7 @@ def test_the_generator_decides_the_epoch():
 
 def test_codes_whose_product_passes_32_bits():
     n_items, lengths = 2**31 - 1, np.array([0, 0, 0, 2])
-    seen = Lists.of_lengths(lengths, np.array([0, n_items - 1]))
+    seen = CSR.of_lengths(lengths, np.array([0, n_items - 1]))
     sampler = sampling.Sampler(seen, CONFIDENCES[:2], n_items, Recipe(negatives=500), DEVICE)
     (rows,) = sampler.epoch(np.random.default_rng(0))
     drawn = rows.items[rows.weights < 0]

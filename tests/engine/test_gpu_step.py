@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from neuralcf.arrays import Lists
+from neuralcf.arrays import CSR
 from neuralcf.engines.network import Network, Recipe
 
 from ..helpers import NETWORKS, random_weights
@@ -14,18 +14,18 @@ from .test_training_step import ITEMS, NEUMF, USERS, make_round, train_in_torch
 
 pytest.importorskip("triton", reason="Triton is not installed")
 
-from neuralcf.engines.gpu import trainer as fused
-from neuralcf.engines.gpu.sampling import Samples
-from neuralcf.engines.gpu.sizes import default_batch_and_rate, fits
-from neuralcf.engines.gpu.tensors import upload
+from neuralcf.engines.torch.sampling import Samples
+from neuralcf.engines.torch.tensors import upload
+from neuralcf.engines.triton import trainer as fused
+from neuralcf.engines.triton.sizes import default_batch_and_rate, fits
 
 ONE_STEP = Recipe(optimizer="sgd", learning_rate=1.0, batch_size=40)
 PENALISED = Recipe(
     learning_rate=0.01, user_l2=(0.1, 0.2), item_l2=(0.3, 0.4), hidden_l2=(0.05, 0.06, 0.07)
 )
 SMALL = Network(3, (10, 4))
-SEEN = Lists.of_rows(np.arange(USERS)[:, None] % 3 * 10 + np.arange(2))
-ONES = np.ones(len(SEEN.codes), np.float32)
+SEEN = CSR.of_rows(np.arange(USERS)[:, None] % 3 * 10 + np.arange(2))
+ONES = np.ones(len(SEEN.indices), np.float32)
 
 
 def started(network, recipe, scale=1):

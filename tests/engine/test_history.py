@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-from neuralcf.arrays import Lists
-from neuralcf.engines.cpu.evidence import Evidence
-from neuralcf.engines.cpu.fusion import Expert, FusionScorer
-from neuralcf.engines.cpu.head_trainer import Cases, HeadTrainer, cases_of
-from neuralcf.engines.cpu.history import HistoryScorer
-from neuralcf.engines.cpu.history_trainer import Batch, HistoryTrainer, _negatives
-from neuralcf.engines.cpu.scoring import EmbeddingScorer
-from neuralcf.engines.cpu.sequences import Examples
-from neuralcf.engines.cpu.votes import recency
+from neuralcf.arrays import CSR
+from neuralcf.engines.cpu.fusion.features import FeatureBuilder
+from neuralcf.engines.cpu.fusion.ranker_trainer import RankerTrainer, RankingGroups, ranking_groups
+from neuralcf.engines.cpu.fusion.scoring import Expert, FusionScorer
+from neuralcf.engines.cpu.history.kernels import Examples
+from neuralcf.engines.cpu.history.network import HistoryScorer
+from neuralcf.engines.cpu.history.trainer import Batch, HistoryTrainer, _negatives
+from neuralcf.engines.cpu.neighbours.scoring import recency
+from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.torch.history import FusionHead, History, softmax_losses, standardised
 from neuralcf.timeline import Timeline
 
 ITEMS = 23
-SEQUENCES = Lists.of_lengths([5, 2, 7], np.array([3, 9, 3, 1, 20, 7, 8, 0, 1, 2, 9, 4, 22, 6]))
+SEQUENCES = CSR.of_lengths([5, 2, 7], np.array([3, 9, 3, 1, 20, 7, 8, 0, 1, 2, 9, 4, 22, 6]))
 
 
 def network_and_weights(ordered):
@@ -44,15 +44,15 @@ def make_batch(network, random):
         cuts = np.array([1, 2, 3, 4, 6, 9, 12, 13])
         examples = Examples(np.array([0, 4, 5, 8]), cuts, cuts + 1)
     else:
-        examples = Examples(np.arange(4), np.array([3, 6, 9]), SEQUENCES.starts[1:])
+        examples = Examples(np.arange(4), np.array([3, 6, 9]), SEQUENCES.indptr[1:])
     negatives = np.sort(random.choice(ITEMS, 11, replace=False)).astype(np.int32)
     mask = (random.random((len(examples.cuts), 16 * len(network.decays))) < 0.8) / np.float32(0.8)
     return Batch(SEQUENCES, examples, negatives, random.random(11, np.float32), mask)
 
 
 def loss_in_torch(model, batch):
-    codes, total = torch.tensor(batch.sequences.codes).long(), 0
-    for user, first in enumerate(batch.sequences.starts[:-1]):
+    codes, total = torch.tensor(batch.sequences.indices).long(), 0
+    for user, first in enumerate(batch.sequences.indptr[:-1]):
         for example in range(*batch.examples.starts[user : user + 2]):
             cut, stop = batch.examples.cuts[example], batch.examples.stops[example]
             scores = model(codes[first:cut], torch.tensor(batch.mask[example]))
@@ -109,13 +109,13 @@ def test_history_scores(ordered):
     network, weights = network_and_weights(ordered)
     scorer = HistoryScorer(network, weights, Timeline(SEQUENCES, np.arange(14, dtype=np.int32)))
     for user, scores in enumerate(scorer.all(np.arange(3, dtype=np.int32))):
-        history = torch.tensor(SEQUENCES.take(np.array([user])).codes).long()
+        history = torch.tensor(SEQUENCES.take(np.array([user])).indices).long()
         expected = History(network, weights)(history).detach()
         np.testing.assert_allclose(scores[:ITEMS], expected, atol=1e-4)
 
 
 def test_rows_of_one_time_get_the_mean_weight_of_all_their_orders():
-    timeline = Timeline(Lists.of_lengths([5, 0, 1], np.zeros(6)), np.array([1, 4, 4, 4, 9, 9]))
+    timeline = Timeline(CSR.of_lengths([5, 0, 1], np.zeros(6)), np.array([1, 4, 4, 4, 9, 9]))
     tied = np.mean(list(permutations([0.5, 0.25, 0.125])), axis=0)
     assert recency(0.5, timeline).values == pytest.approx([0.0625, *tied, 1, 1])
 
@@ -138,11 +138,11 @@ def head_weights(width, random):
 
 def test_head_steps():
     random, starts = np.random.default_rng(2), np.array([0, 9, 30, 43, 50])
-    cases = Cases(
+    cases = RankingGroups(
         starts, np.array([1, 3, 2, 1]), *(random.random(s, np.float32) for s in ((50, 7), 50))
     )
     cases.corrections[[0, 9, 10, 11, 30, 31, 43]] = 0
-    weights, trainer = head_weights(7, random), HeadTrainer(cases, np.ones(7, bool), 5, 0.1)
+    weights, trainer = head_weights(7, random), RankerTrainer(cases, np.ones(7, bool), 5, 0.1)
     trainer.load(weights)
     users = np.array([2, 0, 1, 3, 1, 0])
     losses = trainer.train(users, 2, np.full(3, 0.01))[:, 0]
@@ -172,7 +172,7 @@ def evidence_and_features(random, items=ITEMS):
     by_item, by_user = random.random((1, items), np.float32), random.random((1, 3), np.float32)
     columns = [torch.stack([standardised(row) for row in torch.tensor(table)]) for table in tables]
     columns += [torch.tensor(one).expand(3, items) for one in (by_item, by_user.T)]
-    return Evidence(parts, [], by_item, by_user, None, None), torch.stack(columns, -1)
+    return FeatureBuilder(parts, [], by_item, by_user, None, None), torch.stack(columns, -1)
 
 
 def test_fusion_scores_with_one_head_and_with_two():
@@ -183,12 +183,12 @@ def test_fusion_scores_with_one_head_and_with_two():
     scores = np.array(
         [FusionHead(head)(features.flatten(0, 1)).view(3, -1).tolist() for head in heads]
     )
-    seen = Lists.of_rows(np.array([[0, 5], [1, 2], [7, 22]]))
+    seen = CSR.of_rows(np.array([[0, 5], [1, 2], [7, 22]]))
     np.testing.assert_allclose(
         FusionScorer(evidence, experts[:1], seen).all(users), scores[0], atol=1e-4
     )
     masses = np.exp(scores)
-    unseen = masses.sum(2) - masses[:, seen.owners, seen.codes].reshape(2, 3, 2).sum(2)
+    unseen = masses.sum(2) - masses[:, seen.rows, seen.indices].reshape(2, 3, 2).sum(2)
     mixture = np.log((masses * (shares / unseen)[..., None]).sum(0))
     np.testing.assert_allclose(FusionScorer(evidence, experts, seen).all(users), mixture, atol=1e-4)
 
@@ -197,10 +197,10 @@ def test_rivals_stand_for_every_item_that_is_not_barred():
     random = np.random.default_rng(4)
     evidence, features = evidence_and_features(random, 900)
     targets, barred = (
-        Lists.of_rows(np.array([[4], [5], [6]])),
-        Lists.of_rows(np.tile([4, 5, 6], (3, 1))),
+        CSR.of_rows(np.array([[4], [5], [6]])),
+        CSR.of_rows(np.tile([4, 5, 6], (3, 1))),
     )
-    cases = cases_of(evidence, np.arange(3, dtype=np.int32), targets, barred, random)
+    cases = ranking_groups(evidence, np.arange(3, dtype=np.int32), targets, barred, random)
     assert np.diff(cases.starts).max() < 130
     assert np.add.reduceat(np.exp(cases.corrections), cases.starts[:-1]) == pytest.approx([898] * 3)
     np.testing.assert_allclose(

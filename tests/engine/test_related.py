@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from neuralcf.arrays import Lists
+from neuralcf.arrays import CSR
 from neuralcf.engines.torch.composed import seeded
 from neuralcf.engines.torch.related import afm, deepfm, fm, lightgcn, nfm, ngcf
 
@@ -80,7 +80,7 @@ def test_graph_encoders(name):
         else ngcf.NGCF(sizes, FACTORS, 1, 2, 0.5)
     )
     encoder, w = randomised(encoder)
-    encoder.connect(Lists.of_lengths(list(map(len, SEEN)), [i for items in SEEN for i in items]))
+    encoder.connect(CSR.of_lengths(list(map(len, SEEN)), [i for items in SEEN for i in items]))
     near = [[4 + item for item in items] for items in SEEN]
     near += [[user for user, items in enumerate(SEEN) if item in items] for item in range(5)]
     layers = [np.vstack([w["user.weight"], w["item.weight"]])]

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import neuralcf as ncf
-from neuralcf.engines.cpu import als, layout
-from neuralcf.engines.cpu.trainer import NetworkTrainer
-from neuralcf.engines.cpu.vector import WIDTH
+from neuralcf.engines.cpu.als import trainer as als
+from neuralcf.engines.cpu.network import layout
+from neuralcf.engines.cpu.network.trainer import NetworkTrainer
+from neuralcf.engines.cpu.simd.vector import WIDTH
 from neuralcf.engines.network import Network, Recipe
 
 from ..helpers import NETWORKS, planted, random_weights

@@ -4,18 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare, spearmanr
 
-from neuralcf.arrays import Lists
+from neuralcf.arrays import CSR
+from neuralcf.engines.cpu.network.trainer import NetworkTrainer
 from neuralcf.engines.cpu.sampling import distinct_unseen
 from neuralcf.engines.cpu.shuffle import shuffle
-from neuralcf.engines.cpu.trainer import NetworkTrainer
 from neuralcf.engines.network import Network, Recipe
 
 
 def epoch_of(marks, lanes, random, **recipe):
     """Each round's cells, for users whose seen items are marked."""
-    seen, recipe = Lists.grouped(*np.nonzero(marks), len(marks)), Recipe(**recipe)
+    seen, recipe = CSR.grouped(*np.nonzero(marks), len(marks)), Recipe(**recipe)
     trainer = NetworkTrainer(Network(factors=1), recipe, *marks.shape, lanes, random)
-    weights = np.ones(len(seen.codes), np.float32)
+    weights = np.ones(len(seen.indices), np.float32)
     return [
         [plan.samples[at : at + n].copy() for at, n in zip(plan.starts, plan.sizes, strict=True)]
         for plan in trainer.rounds(seen, weights, random)
@@ -82,15 +82,15 @@ def test_a_pairwise_row_keeps_within_its_lane():
 @given(st.integers(1, 40), st.integers(1, 50), st.floats(0, 1), st.integers(0, 2**62))
 def test_distinct_unseen(items, wanted, density, key):
     marks = np.random.default_rng(key).random((5, items)) < density
-    drawn = distinct_unseen(Lists.grouped(*np.nonzero(marks), 5), wanted, items, key)
+    drawn = distinct_unseen(CSR.grouped(*np.nonzero(marks), 5), wanted, items, key)
     assert drawn.lengths.tolist() == np.minimum(wanted, (~marks).sum(1)).tolist()
-    assert not marks[drawn.owners, drawn.codes].any()
-    assert len(set(drawn.keys(items))) == len(drawn.codes)
+    assert not marks[drawn.rows, drawn.indices].any()
+    assert len(set(drawn.keys(items))) == len(drawn.indices)
 
 
 def test_distinct_unseen_is_uniform():
-    seen = Lists.of_rows(np.tile([2, 3, 11], (4000, 1)))
-    counts = np.bincount(distinct_unseen(seen, 5, 20, 1).codes)
+    seen = CSR.of_rows(np.tile([2, 3, 11], (4000, 1)))
+    counts = np.bincount(distinct_unseen(seen, 5, 20, 1).indices)
     assert chisquare(np.delete(counts, [2, 3, 11])).pvalue > 0.001
 
 

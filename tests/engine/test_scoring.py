@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neuralcf.arrays import Lists
-from neuralcf.engines.cpu.ceilings import Ceilings
-from neuralcf.engines.cpu.matrices import product
-from neuralcf.engines.cpu.network_rows import network_scorer
-from neuralcf.engines.cpu.scoring import EmbeddingScorer
-from neuralcf.engines.cpu.top_k import best_of, top_k
+from neuralcf.arrays import CSR
+from neuralcf.engines.cpu.network.rows import network_scorer
+from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
+from neuralcf.engines.cpu.ranking.top_k import best_of, top_k
+from neuralcf.engines.cpu.ranking.upper_bounds import UpperBounds
+from neuralcf.engines.cpu.simd.matrices import product
 from neuralcf.engines.torch.networks import NCF
 
 from ..helpers import NETWORKS, random_weights
@@ -30,7 +30,7 @@ def test_scores_match_the_definition(name):
     scorer, everyone = network_scorer(NETWORKS[name], weights), np.arange(9, dtype=np.int32)
     np.testing.assert_allclose(scorer.all(everyone)[:, :211].ravel(), expected, atol=2e-5)
     some = random.random(len(users)) < users / 8  # From an empty list to a full one.
-    listed = scorer.listed(everyone, Lists.grouped(users[some], items[some], 9))
+    listed = scorer.listed(everyone, CSR.grouped(users[some], items[some], 9))
     np.testing.assert_allclose(listed, expected[some], atol=2e-5)
 
 
@@ -47,7 +47,7 @@ def test_top_k_is_a_sort_with_filters_and_tie_rules(n_items, k, listed, random):
     offered |= not listed
 
     def lists(marks):
-        return Lists.grouped(*np.nonzero(marks), 4)
+        return CSR.grouped(*np.nonzero(marks), 4)
 
     top = best_of(
         *((scores[offered], lists(offered)) if listed else (scores, None)),
@@ -71,18 +71,18 @@ def test_no_score_is_above_its_ceiling(n_items, columns, threads, random):
     )
     items[0] = items[0].round()  # Nothing is lost of this one, so only the sums' rounding counts.
     scorer, everyone = EmbeddingScorer(users, items), np.arange(3, dtype=np.int32)
-    ceilings = Ceilings.of(scorer.items, columns).above(scorer.users, threads)[:, :n_items]
-    listed = scorer.listed(everyone, Lists.of_rows(np.indices((3, n_items))[1]))
-    assert (ceilings >= listed.reshape(3, -1)).all()
+    upper_bounds = UpperBounds.of(scorer.items, columns).above(scorer.users, threads)[:, :n_items]
+    listed = scorer.listed(everyone, CSR.of_rows(np.indices((3, n_items))[1]))
+    assert (upper_bounds >= listed.reshape(3, -1)).all()
     lengths = np.outer(*(np.linalg.norm(side.astype(float), axis=1) for side in (users, items)))
-    assert (ceilings - users @ items.T <= 0.07 * lengths + 1e-20).all()
+    assert (upper_bounds - users @ items.T <= 0.07 * lengths + 1e-20).all()
 
 
 @given(st.sampled_from([5, 90, 600]), st.booleans(), st.booleans(), seeds)
 def test_ranking_under_ceilings_changes_no_list(n_items, is_tied, is_filtered, random):
     users, items = (random.integers(-99, 99, (n, 6)).astype(np.float32) for n in (3, n_items))
     users[1], items = 0, items[random.integers(3, size=n_items)] if is_tied else items
-    seen, targets = (Lists.grouped(*np.nonzero(random.random((3, n_items)) < 0.2), 3) for _ in "ab")
+    seen, targets = (CSR.grouped(*np.nonzero(random.random((3, n_items)) < 0.2), 3) for _ in "ab")
     barred = random.random(n_items) < 0.5 if is_filtered else None
 
     def top(user):
@@ -91,7 +91,7 @@ def test_ranking_under_ceilings_changes_no_list(n_items, is_tied, is_filtered, r
         return found.items.tolist(), found.scores[found.items >= 0].tolist()
 
     expected = list(map(top, range(3)))
-    with mock.patch("neuralcf.engines.cpu.scoring._VALUES_IN_CACHE", 0):
+    with mock.patch("neuralcf.engines.cpu.ranking.embeddings._VALUES_IN_CACHE", 0):
         assert list(map(top, range(3))) == expected
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from neuralcf.engines.team import team_of
+from neuralcf.engines.process_group import process_group
 
 from .test_autograd import torchrun
 
@@ -30,9 +30,9 @@ def thread_ids():
 
 def no_thread_that_carried_a_tensor_outlives_the_job():
     """One that did could drop its tensor while Python exits, which aborts the process."""
-    with team_of(True, None) as team:
+    with process_group(True, None) as group:
         held = dist.group.WORLD  # As PyTorch's own modules do, when an optimiser imports them.
-        assert team.total(1) == 2
+        assert group.total(1) == 2
         during = thread_ids()
     time.sleep(0.1)  # A joined thread is listed for a moment longer.
     assert during - thread_ids()
@@ -41,17 +41,17 @@ def no_thread_that_carried_a_tensor_outlives_the_job():
 
 def jobs_follow_one_another_whoever_is_late():
     for job in range(4):
-        with team_of(True, None) as team:
-            assert team.everyone(team.rank + job) == [job, job + 1]
+        with process_group(True, None) as group:
+            assert group.all_gather(group.rank + job) == [job, job + 1]
         assert not dist.is_initialized()
-        time.sleep(0.2 * (team.rank == job % 2))
+        time.sleep(0.2 * (group.rank == job % 2))
 
 
 def leaving_waits_for_a_message_on_its_way():
     """The thread that carries it needs the interpreter's lock, so leaving must not hold that."""
-    with pytest.raises(KeyError), team_of(True, None) as team:
-        time.sleep(0.3 * team.rank)
-        dist.all_reduce(torch.ones(3), group=team.group, async_op=True)
+    with pytest.raises(KeyError), process_group(True, None) as group:
+        time.sleep(0.3 * group.rank)
+        dist.all_reduce(torch.ones(3), group=group.group, async_op=True)
         time.sleep(0.1)
         raise KeyError
 
@@ -59,9 +59,11 @@ def leaving_waits_for_a_message_on_its_way():
 def the_callers_group_is_left_standing():
     dist.init_process_group("gloo", timeout=timedelta(hours=3))
     for _ in range(2):
-        with team_of(True, None) as team:
-            assert team.total(1) == 2
-            assert team.group._get_backend(torch.device("cpu")).options._timeout.seconds == 3 * 3600
+        with process_group(True, None) as group:
+            assert group.total(1) == 2
+            assert (
+                group.group._get_backend(torch.device("cpu")).options._timeout.seconds == 3 * 3600
+            )
     assert dist.get_world_size() == 2
     dist.destroy_process_group()
 

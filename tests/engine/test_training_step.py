@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from neuralcf.engines.cpu.lanes import Round
+from neuralcf.engines.cpu.network.tower import MASK_OFFSETS
+from neuralcf.engines.cpu.network.trainer import NetworkTrainer
+from neuralcf.engines.cpu.network.workers import Round
 from neuralcf.engines.cpu.sampling import SAMPLE
-from neuralcf.engines.cpu.tower import MASK_OFFSETS
-from neuralcf.engines.cpu.trainer import NetworkTrainer
 from neuralcf.engines.network import EPSILON, RMSPROP_DECAY, Network, Recipe
 from neuralcf.engines.torch.networks import NCF
 from neuralcf.engines.torch.objective import pairwise_losses, penalty, pointwise_losses

@@ -78,7 +78,7 @@ def compare(
     """Train several models on one split, or test model files; print a table and write a report."""
     import neuralcf as ncf
     from neuralcf.evaluation.candidates import labelled
-    from neuralcf.evaluation.comparison.contest import USUAL, refuse_with_trained
+    from neuralcf.evaluation.comparison.compare import USUAL, refuse_with_trained
     from neuralcf.evaluation.comparison.pairing import read_shared_test_rows
     from neuralcf.io.saved_schema import read_test_rows
 

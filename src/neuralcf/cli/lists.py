@@ -78,7 +78,7 @@ def filter_files(filters: dict[str, Any]) -> list[str]:
 
 def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
     """The keywords for `recommend`. A file in which no item is known is probably misread."""
-    from neuralcf.models.answers import named
+    from neuralcf.inference.answers import named
 
     lists = {}
     for name, (ids, path) in filters.items():
@@ -107,26 +107,26 @@ def deliver(
 ) -> None:
     """Make the lists a piece at a time, so that memory is bounded. `weight` is rows for each id."""
     from neuralcf.engines.cpu.threads import spans
-    from neuralcf.engines.team import Team, team_of, torchrun_place
+    from neuralcf.engines.process_group import ProcessGroup, process_group, torchrun_place
     from neuralcf.training.run import Run, console_for
 
-    def pieces(team: Team) -> Iterator[Piece]:
+    def pieces(group: ProcessGroup) -> Iterator[Piece]:
         """Under torchrun the processes take turns at the pieces, and the first gets them all."""
-        jobs = list(spans(len(ids), min(_ROWS_A_PIECE // weight, -(-len(ids) // team.size))))
-        console = console_for(bool(output.destination) and not output.quiet and not team.rank)
+        jobs = list(spans(len(ids), min(_ROWS_A_PIECE // weight, -(-len(ids) // group.size))))
+        console = console_for(bool(output.destination) and not output.quiet and not group.rank)
         with Run(1, console).bar("Ranking") as advance:
-            for turn in spans(len(jobs), team.size):
-                own = [lists_for(ids[span]) for span in jobs[turn][team.rank : team.rank + 1]]
-                yield from chain.from_iterable(team.collected_at(0, own))
+            for turn in spans(len(jobs), group.size):
+                own = [lists_for(ids[span]) for span in jobs[turn][group.rank : group.rank + 1]]
+                yield from chain.from_iterable(group.gather(0, own))
                 advance(len(jobs[turn]) / len(jobs))
 
-    with team_of(torchrun_place()[1] > 1, None) as team:
-        if team.rank:
-            deque(pieces(team))
+    with process_group(torchrun_place()[1] > 1, None) as group:
+        if group.rank:
+            deque(pieces(group))
         elif output.destination is None:
-            print_table(pieces(team), output.as_json)
+            print_table(pieces(group), output.as_json)
         else:
-            rows = write_table(output.destination, pieces(team), access, output.table)
+            rows = write_table(output.destination, pieces(group), access, output.table)
             label = label_of(output.destination)
             if output.as_json:
                 show_json({"path": label, "rows": rows, f"{noun}s": len(ids)})

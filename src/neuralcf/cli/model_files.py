@@ -11,7 +11,7 @@ from neuralcf.locations import Location, is_remote, label_of, open_binary
 
 def check_model_output(output: str, inputs: Iterable[Location] = ()) -> None:
     """A slip such as `-o orders.csv` must not replace a file of another kind."""
-    from neuralcf.archive import checksum_at
+    from neuralcf.persistence.archive import checksum_at
 
     if output == "-":
         raise OutputError("a model is not written to standard output: name a file")

@@ -19,7 +19,7 @@ from neuralcf.cli.tables import Piece
 from neuralcf.errors import SettingError
 
 if TYPE_CHECKING:
-    from neuralcf.models.learned import Known
+    from neuralcf.data.training_data import TrainingData
 
 _ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this many rows.
 
@@ -55,7 +55,7 @@ def recommend(
     filters: dict[str, Any],
 ) -> None:
     """List the best items for some users, for all, or for someone new."""
-    from neuralcf.engines.gpu.devices import device_named
+    from neuralcf.engines.devices import device_named
     from neuralcf.models.registry import load
 
     if bool(user) + bool(history) + everyone != 1:
@@ -85,6 +85,6 @@ def recommend(
     deliver(lists_for, ids, "user", weight, output, model.known_.reading.access)
 
 
-def _spelled(known: "Known", items: list[Any]) -> str:
+def _spelled(known: "TrainingData", items: list[Any]) -> str:
     names = items if known.item_names is None else known.item_names[known.item_ids.encode(items)]
     return "; ".join(str(name or item) for name, item in zip(names, items, strict=True))

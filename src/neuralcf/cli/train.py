@@ -44,7 +44,7 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a log, and save it as one file."""
-    from neuralcf.engines.team import torchrun_place
+    from neuralcf.engines.process_group import torchrun_place
     from neuralcf.io import ROW_ORDER, read
     from neuralcf.models.registry import MODELS, model_named
     from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, ranked, tally
+from neuralcf.arrays import CSR, Array, Codes, Floats, bincount, ranked
 from neuralcf.data.clock import as_seconds
 from neuralcf.data.features import Columns, Features
 from neuralcf.data.ids import IdMap
@@ -101,9 +101,9 @@ class Interactions:
         return places
 
     @cached_property
-    def by_user(self) -> Lists:
+    def by_user(self) -> CSR:
         """The items of each user's rows, as they lie."""
-        return Lists.grouped(self.users, self.items, self.n_users)
+        return CSR.grouped(self.users, self.items, self.n_users)
 
     @cached_property
     def _ranked_times(self) -> tuple[Array, Codes]:
@@ -122,17 +122,17 @@ class Interactions:
         return self._ranked_times[1]
 
     @cached_property
-    def seen(self) -> Lists:
+    def seen(self) -> CSR:
         """Each user's distinct items, in rising order."""
         if (first := self.starts_pair).all():
             return self.by_user
-        return Lists.grouped(self.users[first], self.items[first], self.n_users)
+        return CSR.grouped(self.users[first], self.items[first], self.n_users)
 
     @cached_property
     def seen_weights(self) -> Floats:
         """The greatest weight of each pair in `seen`; 1 where rows have no weights."""
         if self.weights is None:
-            return np.ones(len(self.seen.codes), np.float32)
+            return np.ones(len(self.seen.indices), np.float32)
         return np.maximum.reduceat(self.weights, np.flatnonzero(self.starts_pair))
 
     @cached_property
@@ -140,14 +140,14 @@ class Interactions:
         if not self.has_order:
             return Timeline.without_order(self.seen)
         _, moments, items = sort_rows(self.users, self.moments, self.items)
-        return Timeline(Lists(self.by_user.starts, items), moments)
+        return Timeline(CSR(self.by_user.indptr, items), moments)
 
     def newest_times(self) -> Array | None:
         """Return each user's newest time in seconds, or NaN; None without real times."""
         if self.times is None or self.reading.options.time is ROW_ORDER or not len(self):
             return None
         newest, has_rows = np.full(self.n_users, np.nan), self.by_user.lengths > 0
-        firsts = self.by_user.starts[:-1][has_rows]
+        firsts = self.by_user.indptr[:-1][has_rows]
         newest[has_rows] = as_seconds(np.maximum.reduceat(self.times, firsts))
         return newest
 
@@ -231,7 +231,7 @@ class Interactions:
 
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:
     """The map of the ids in use, the codes under it, and the old code of each new one."""
-    used = np.flatnonzero(tally(codes, len(ids)))
+    used = np.flatnonzero(bincount(codes, len(ids)))
     kept, new_codes = ids.subset(used)
     if len(used) == len(ids) and np.array_equal(used, new_codes):
         return kept, codes, used

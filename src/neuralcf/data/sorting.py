@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, tally
+from neuralcf.arrays import Array, Codes, bincount
 from neuralcf.engines.cpu.threads import in_parallel, usable_cores
 
 _ROWS_A_PILE, _FEWEST_PILES = 1 << 16, 8
@@ -16,16 +16,16 @@ def sort_rows(users: Codes, items: Codes, *others: Array) -> list[Array]:
     given = [users, items, *others]
     if len(users) < _ROWS_A_PILE * _FEWEST_PILES:
         return _sorted(*given)
-    from neuralcf.engines.cpu.dealing import deal
+    from neuralcf.engines.cpu.partition import radix_partition
 
     last_user, threads = int(users.max()), usable_cores()
     shift = (last_user * _ROWS_A_PILE // len(users) // 2).bit_length()
-    sizes = np.add.reduceat(tally(users, last_user + 1), np.arange(0, last_user + 1, 1 << shift))
+    sizes = np.add.reduceat(bincount(users, last_user + 1), np.arange(0, last_user + 1, 1 << shift))
     starts = np.append(0, np.cumsum(sizes))
 
     def dealt(column: Array) -> Array:
         bits = np.ascontiguousarray(column).view(f"i{column.itemsize}")
-        deal(bits, users, shift, starts.copy(), out := np.empty_like(bits))
+        radix_partition(bits, users, shift, starts.copy(), out := np.empty_like(bits))
         return out.view(column.dtype)
 
     def sort(pile: slice) -> None:

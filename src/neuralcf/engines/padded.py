@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.arrays import CSR, Array, Codes, Floats
 from neuralcf.engines.fields import Field
 from neuralcf.engines.scorer import Scorer
 from neuralcf.timeline import Histories, Timeline
@@ -27,38 +27,38 @@ class PaddedScorer(Scorer):
         self.exact = exact
         self.n_items = n_items
         self.partly_known = partly_known
-        self.shortlists = exact.shortlists
+        self.uses_candidates = exact.uses_candidates
         self.is_linear = exact.is_linear
 
     def all(self, users: Codes) -> Floats:
         return self._padded(self._threaded().all(self._rows_of(users)))
 
-    def listed(self, users: Codes, items: Lists) -> Floats:
-        is_known = items.codes < self.exact.n_items
+    def listed(self, users: Codes, items: CSR) -> Floats:
+        is_known = items.indices < self.exact.n_items
         scores = np.full(len(is_known), self.lowest)
         scores[is_known] = self._threaded().listed(self._rows_of(users), items.where(is_known))
         return scores
 
-    def ceilings(self, users: Codes) -> Floats | None:
-        ceilings = self._threaded().ceilings(self._rows_of(users))
-        return None if ceilings is None else self._padded(ceilings)
+    def upper_bounds(self, users: Codes) -> Floats | None:
+        upper_bounds = self._threaded().upper_bounds(self._rows_of(users))
+        return None if upper_bounds is None else self._padded(upper_bounds)
 
-    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         items, scores = self._threaded().shortlist(self._rows_of(users), least)
         if items is None:
             return None, self._padded(scores)
         rows = np.flatnonzero(np.isin(users, self.partly_known))
         if not len(rows):
             return items, scores
-        each_items = np.split(items.codes, items.starts[1:-1])
-        each_scores = np.split(scores, items.starts[1:-1])
+        each_items = np.split(items.indices, items.indptr[1:-1])
+        each_scores = np.split(scores, items.indptr[1:-1])
         for row in rows:
             each_items[row] = np.arange(self.n_items, dtype=np.int32)
             each_scores[row] = self.all(users[row : row + 1])[0]
         lengths = np.array([len(codes) for codes in each_items])
-        return Lists.of_lengths(lengths, np.concatenate(each_items)), np.concatenate(each_scores)
+        return CSR.of_lengths(lengths, np.concatenate(each_items)), np.concatenate(each_scores)
 
-    def for_guests(self, guests: Histories) -> Scorer:
+    def for_cold_start(self, guests: Histories) -> Scorer:
         """Items that the model has never met are left out of the histories."""
         n_items = self.exact.n_items
         rows = None
@@ -70,10 +70,10 @@ class PaddedScorer(Scorer):
             guests = guests.take(np.flatnonzero(differs))
             lacking = lacking[lacking < n_items]
         lists, moments = guests.timeline
-        is_known = lists.codes < n_items
+        is_known = lists.indices < n_items
         timeline = Timeline(lists.where(is_known), moments[is_known])
-        seen = guests.seen.where(guests.seen.codes < n_items)
-        exact = self.exact.for_guests(Histories(seen, timeline, lacking))
+        seen = guests.seen.where(guests.seen.indices < n_items)
+        exact = self.exact.for_cold_start(Histories(seen, timeline, lacking))
         return self.but(exact=exact, rows=rows, partly_known=self.partly_known[:0])
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
@@ -104,16 +104,16 @@ class PaddedSimilarity(PaddedScorer):
         scores[users >= self.exact.n_items] = 0
         return scores
 
-    def listed(self, users: Codes, items: Lists) -> Floats:
+    def listed(self, users: Codes, items: CSR) -> Floats:
         scores = super().listed(users, items)
         scores[np.repeat(users >= self.exact.n_items, items.lengths)] = 0
         return scores
 
-    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         return None, self.all(users)
 
-    def ceilings(self, users: Codes) -> Floats | None:
-        return super().ceilings(users) if (users < self.exact.n_items).all() else None
+    def upper_bounds(self, users: Codes) -> Floats | None:
+        return super().upper_bounds(users) if (users < self.exact.n_items).all() else None
 
     def _rows_of(self, users: Codes) -> Codes:
         return np.minimum(users, np.int32(self.exact.n_items - 1))

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from neuralcf.arrays import Codes, Floats, Lists
+from neuralcf.arrays import CSR, Codes, Floats
 from neuralcf.engines.fields import Field
 from neuralcf.timeline import Histories
 
@@ -14,7 +14,7 @@ class Scorer(ABC):
     """Higher is better. Calls run on the caller's thread, and several may run at once."""
 
     n_items: int
-    shortlists = False
+    uses_candidates = False
     threads = 1
     """How many threads one call may use, for a caller that makes only one."""
     is_linear = True
@@ -25,25 +25,25 @@ class Scorer(ABC):
         """A row for each user. Columns past `n_items` are padding."""
 
     @abstractmethod
-    def listed(self, users: Codes, items: Lists) -> Floats:
+    def listed(self, users: Codes, items: CSR) -> Floats:
         """A score for each code in `items`, which has a list for each user."""
 
     @abstractmethod
-    def for_guests(self, guests: Histories) -> "Scorer":
+    def for_cold_start(self, guests: Histories) -> "Scorer":
         """A scorer whose users are these, known only by their histories. It shares the items."""
 
     def in_context(self, context: Sequence[Field]) -> "Scorer":
         """A scorer for one occasion, which each field describes in its only row."""
         return self
 
-    def shortlist(self, users: Codes, least: int) -> tuple[Lists | None, Floats]:
+    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         """The items worth ranking, with `least` unseen ones a user, and their scores.
 
         None stands for the whole catalogue.
         """
         return None, self.all(users)
 
-    def ceilings(self, users: Codes) -> Floats | None:
+    def upper_bounds(self, users: Codes) -> Floats | None:
         """Like `all`, but bounds that no score exceeds. None unless they are far cheaper."""
         return None
 
@@ -76,7 +76,7 @@ class VectorScorer(Scorer):
     def user_rows(self, users: Codes) -> Floats:
         return self.users[users] if self.shift is None else self.users[users] + self.shift
 
-    def for_guests(self, guests: Histories) -> Scorer:
+    def for_cold_start(self, guests: Histories) -> Scorer:
         return self.but(users=self.fold_in(self, guests))
 
     def in_context(self, context: Sequence[Field]) -> Scorer:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Lists
+from neuralcf.arrays import CSR, Array, Codes
 from neuralcf.checks import several, whole, yes_or_no
 from neuralcf.data.clock import as_seconds
 from neuralcf.data.ids import spell
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.ranking.top_k import top_k
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
-from neuralcf.engines.cpu.top_k import top_k
 from neuralcf.errors import DataError, SettingError
 from neuralcf.evaluation import metrics
 from neuralcf.evaluation.result import Evaluation
@@ -22,7 +23,6 @@ from neuralcf.io.saved_schema import read_test_rows
 from neuralcf.io.sources.files import read_negatives
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import Model
-from neuralcf.models.learned import Known
 from neuralcf.text import counted
 from neuralcf.training.run import thread_count
 
@@ -51,12 +51,12 @@ def evaluate(
         raise SettingError(f"evaluate takes a trained model, such as load() gives, not {model!r}")
     model = model._snapshot()
     rows = read_test_rows(model.known_.reading, test)
-    exam = Exam.set(model.known_, rows, negatives, exclude_seen, random_state)
-    return exam.grade(model, k, threads)
+    exam = Evaluator.prepare(model.known_, rows, negatives, exclude_seen, random_state)
+    return exam.evaluate(model, k, threads)
 
 
 @dataclass(frozen=True)
-class Exam:
+class Evaluator:
     """Test rows in a model's codes. It serves every model that was trained on the same rows."""
 
     protocol: str
@@ -66,24 +66,24 @@ class Exam:
     rankable: Array
     """Marks the users whom the model knows. The next three fields have one entry for each."""
     users: Codes
-    targets: Lists
-    candidates: Lists | None
-    excluded: Lists | None
+    targets: CSR
+    candidates: CSR | None
+    excluded: CSR | None
     counts: dict[str, int]
 
     @classmethod
-    def set(
+    def prepare(
         cls,
-        known: Known,
+        known: TrainingData,
         test: Interactions,
         negatives: int | FilePath | None = None,
         exclude_seen: bool = True,
         random_state: int = 0,
-    ) -> "Exam":
-        n_items, owners = known.n_items, test.seen.owners
+    ) -> "Evaluator":
+        n_items, owners = known.n_items, test.seen.rows
         user_codes = known.user_ids.encode(test.user_ids.values)
         users = user_codes[owners].astype(np.int64)
-        items = known.item_ids.encode(test.item_ids.values)[test.seen.codes]
+        items = known.item_ids.encode(test.item_ids.values)[test.seen.indices]
         found = (users >= 0) & (items >= 0)
         if not (users >= 0).any():
             raise DataError(
@@ -102,7 +102,7 @@ class Exam:
         tested = relevant > 0
         ranked = tested & (user_codes >= 0)
         rows, scored = np.cumsum(ranked)[owners] - 1, found & ~repeats
-        targets = Lists.of_keys(rows[scored] * n_items + items[scored], ranked.sum(), n_items)
+        targets = CSR.of_keys(rows[scored] * n_items + items[scored], ranked.sum(), n_items)
         who = user_codes[ranked]
 
         candidates = None
@@ -136,7 +136,9 @@ class Exam:
             },
         )
 
-    def grade(self, model: Model, k: int | Sequence[int], threads: int | None = None) -> Evaluation:
+    def evaluate(
+        self, model: Model, k: int | Sequence[int], threads: int | None = None
+    ) -> Evaluation:
         ks = tuple(sorted(set(several(whole(1), most=1000)("k", k))))
         n_items = model.known_.n_items
         size = len(self.user_ids) * min(ks[-1], n_items) * _BYTES_A_RANKED_ITEM
@@ -155,13 +157,13 @@ class Exam:
             for name, values in metrics.per_user(hits, self.relevant, cut).items():
                 means[f"{name}@{cut}"], by_user[f"{name}@{cut}"] = float(values.mean()), values
             means[f"coverage@{cut}"] = metrics.coverage(top.items, n_items, cut)
-        partly = self.candidates is None and model.scorer_.shortlists
+        partly = self.candidates is None and model.scorer_.uses_candidates
         protocol = self.protocol + "; the model offers only its shortlist" * partly
         return Evaluation(protocol, ks, means, self.user_ids, by_user, self.counts)
 
 
 def _refuse_learned_rows(
-    known: Known, test: Interactions, user_codes: Codes, has_known_ids: Array, is_seen: Array
+    known: TrainingData, test: Interactions, user_codes: Codes, has_known_ids: Array, is_seen: Array
 ) -> None:
     """The last two mark test pairs. A repeat is told from a learned row by its later time."""
     is_seen = is_seen[test.pairs]
@@ -184,7 +186,7 @@ def _refuse_learned_rows(
         )
 
 
-def _listed(known: Known, users: Codes, path: FilePath) -> Lists:
+def _listed(known: TrainingData, users: Codes, path: FilePath) -> CSR:
     """The file's negatives for each of `users`. Those unknown to the model are left out."""
     lines = read_negatives(path)
     row_of = np.full(known.n_users + 1, -1)  # The last place serves unknown users, coded -1.
@@ -192,7 +194,7 @@ def _listed(known: Known, users: Codes, path: FilePath) -> Lists:
     rows = np.repeat(row_of[known.user_ids.encode(lines.users)], lines.counts)
     items = known.item_ids.encode(lines.negatives)
     usable = (rows >= 0) & (items >= 0)
-    lists = Lists.of_keys(rows[usable] * known.n_items + items[usable], len(users), known.n_items)
+    lists = CSR.of_keys(rows[usable] * known.n_items + items[usable], len(users), known.n_items)
     if not lists.lengths.all():
         user = spell(known.user_ids.values[users[lists.lengths.argmin()]])
         raise DataError(f"{path} lists no known item for user {user!r}: is it this test set's?")

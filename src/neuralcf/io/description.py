@@ -14,7 +14,7 @@ _PLACEHOLDERS = ["NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N
 
 def summarise(events: Interactions) -> dict[str, Any]:
     """Counts, time span and sparsity, with `events.reading`, as JSON values."""
-    pairs = len(events.seen.codes)
+    pairs = len(events.seen.indices)
     times, names = events.times, events.item_names
     return {
         "rows": len(events),
@@ -23,7 +23,7 @@ def summarise(events: Interactions) -> dict[str, Any]:
         "pairs": pairs,
         "sparsity": 1 - pairs / max(events.n_users * events.n_items, 1),
         "items_per_user": _spread(events.seen.lengths),
-        "users_per_item": _spread(np.bincount(events.seen.codes)),
+        "users_per_item": _spread(np.bincount(events.seen.indices)),
         "time_span": None if times is None else [_time(times.min()), _time(times.max())],
         "named_items": 0 if names is None else int(np.count_nonzero(names != "")),
         **events.reading.to_json(),

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from neuralcf.arrays import Weights
 from neuralcf.checks import fraction, yes_or_no
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.shares import share_of, whole_at_first
+from neuralcf.data.shards import gather_to_first, shard_of
+from neuralcf.data.training_data import FitResult, TrainingData
 from neuralcf.errors import NeuralCFWarning, SettingError
 from neuralcf.files import FilePath
-from neuralcf.models.change import Change
-from neuralcf.models.crawlers import CRAWLERS, set_crawlers_apart
-from neuralcf.models.featuring import (
+from neuralcf.models.recommender import Recommender
+from neuralcf.training.checkpoints import Checkpoints
+from neuralcf.training.crawlers import CRAWLERS, set_crawlers_apart
+from neuralcf.training.delta import Delta
+from neuralcf.training.feature_tables import (
     Tables,
     as_private_as,
     describe_features,
     featured,
     read_tables,
 )
-from neuralcf.models.id_checks import check_ids
-from neuralcf.models.index import Index
-from neuralcf.models.learned import Known, Learned
-from neuralcf.models.recommender import Recommender
-from neuralcf.training.checkpoints import Checkpoints
+from neuralcf.training.id_checks import check_ids
+from neuralcf.training.index import Index
 from neuralcf.training.run import Record, Run, running
 
 if TYPE_CHECKING:
@@ -44,14 +44,14 @@ class Model(Recommender):
     takes_index: ClassVar[bool] = False
 
     @abstractmethod
-    def learn(self, events: Interactions, run: Run) -> Learned:
+    def learn(self, events: Interactions, run: Run) -> FitResult:
         """Work out the weights, and leave the model itself as it is."""
 
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
         """Take in new rows, with no setting left open. A closed form is simply solved again."""
         return self.learn(change.events, run).weights
 
-    def grown(self, weights: Weights, change: Change) -> Weights:
+    def grown(self, weights: Weights, change: Delta) -> Weights:
         """The same weights for more ids, before anything is learned from their rows."""
         raise NotImplementedError
 
@@ -93,11 +93,11 @@ class Model(Recommender):
 
         def watch(record: Record, weights: Weights) -> None:
             if on_epoch:
-                learned = crawlers.add_to(Learned(weights))
+                learned = crawlers.add_to(FitResult(weights))
                 on_epoch(record, self.but().adopt(self.known_of(events), learned))
 
-        def keep(model: Model, learned: Learned) -> None:
-            if run.team.size == 1:  # A member knows only its own users' histories.
+        def keep(model: Model, learned: FitResult) -> None:
+            if run.group.size == 1:  # A member knows only its own users' histories.
                 learned = crawlers.add_to(learned)
                 self.interrupted_ = model.but().adopt(model.known_of(events), learned)
 
@@ -110,7 +110,7 @@ class Model(Recommender):
         model = self.but()
         self.interrupted_: Model | None = None
         with running(device, threads, progress, distributed) as run:
-            events, data = share_of(read(data), run.team), None  # Others' rows are let go.
+            events, data = shard_of(read(data), run.group), None  # Others' rows are let go.
             self._check_uses(events, user_features is not None or item_features is not None)
             tables = read_tables(events.reading, user=user_features, item=item_features)
             reading = as_private_as(events.reading, tables, *(one.known_.reading for one in parts))
@@ -127,14 +127,14 @@ class Model(Recommender):
                     run.threads,
                     bool(run.device),
                 )
-                saver = Checkpoints(checkpoints, resume, events, run.team, *job)
+                saver = Checkpoints(checkpoints, resume, events, run.group, *job)
                 run = replace(run, checkpoints=saver)
             rows = crawlers.trim_rows(events)
             learned = model.learn_from(parts, rows, run) if parts else model.learn(rows, run)
             learned = crawlers.add_to(learned)
-            known = self.known_of(whole_at_first(events, run.team))
+            known = self.known_of(gather_to_first(events, run.group))
         if tables:
-            change = Change.of(known, Interactions.empty(), tables)
+            change = Delta.of(known, Interactions.empty(), tables)
             model = model.settled(learned.chosen)
             known, learned = apply_change(model, learned, change, tables, run)
         with self._lock():
@@ -178,13 +178,13 @@ class Model(Recommender):
             if not yes_or_no("force", force):
                 check_ids(known, events)
             with running(**how) as run:
-                change = Change.of(known, events, tables, self.uses_weights)
+                change = Delta.of(known, events, tables, self.uses_weights)
                 if change.rows or tables:
                     self._apply(change, tables, run)
             self.last_update_ = change.counts(len(events))
         return self
 
-    def _apply(self, change: Change, tables: Tables, run: Run) -> None:
+    def _apply(self, change: Delta, tables: Tables, run: Run) -> None:
         from neuralcf.models.trimmed import apply_change
 
         as_fitted, _, learned = self._state()
@@ -227,7 +227,7 @@ class Model(Recommender):
             as_fitted, known, learned = self._state()
             return self.adopt(known, learned, as_fitted)
 
-    def _new_index(self, learned: Learned, known: Known, recall: float, run: Run) -> Index:
+    def _new_index(self, learned: FitResult, known: TrainingData, recall: float, run: Run) -> Index:
         return Index.build(self.make_scorer(learned.weights, known), known, recall, run)
 
     def _check_uses(self, events: Interactions, has_tables: bool) -> None:
@@ -246,11 +246,11 @@ class Model(Recommender):
         """Values for the settings that were left open."""
         return {}
 
-    def learn_from(self, parts: "list[Model]", events: Interactions, run: Run) -> Learned:
+    def learn_from(self, parts: "list[Model]", events: Interactions, run: Run) -> FitResult:
         raise SettingError(f"only NeuMF starts from other models, not {type(self).__name__}")
 
-    def known_of(self, events: Interactions) -> Known:
-        return Known.of(events, timed=self.uses_time, weighed=self.uses_weights)
+    def known_of(self, events: Interactions) -> TrainingData:
+        return TrainingData.of(events, timed=self.uses_time, weighed=self.uses_weights)
 
     def validate(self, weights: Weights, validation: "Validation", run: Run) -> float:
         return validation.ndcg(self.make_scorer(weights, self.known_of(validation.rest)), run)

@@ -8,11 +8,11 @@ import numpy as np
 from neuralcf.arrays import Floats, Weights
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.fold_in import FoldIn
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.scorer import Scorer
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.learned import Known
 from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
@@ -32,7 +32,7 @@ class ComposedModel(SampledModel):
 
         return Encoder(sizes, (width, width), self.spread, fields_of(features), self.id_dropout)
 
-    def module(self, of: Interactions | Known, weights: Weights | None = None) -> "Composed":
+    def module(self, of: Interactions | TrainingData, weights: Weights | None = None) -> "Composed":
         import_extra("torch", "torch")
         count = (of.n_users + of.n_items + self.factors) * self.factors
         require_memory(count * BYTES_A_WEIGHT, repr(self), "use fewer factors")
@@ -46,20 +46,20 @@ class ComposedModel(SampledModel):
         trainer = self.autograd(self.module(events), run)
         return self.training(trainer, events, run, self.generator(type(self).__name__))
 
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         state = self.module(known).state_dict().items()
         return {name: tuple(tensor.shape) or (1,) for name, tensor in state}
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
         module = self.module(known, weights)
         from neuralcf.engines.torch.scorer import TorchScorer
 
         return TorchScorer(module).but(fold_in=FoldIn(known.seen))
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         return "item" in known.features
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         """The sum of a side's fields."""
         users, items = self.module(known, weights).everyone()
         return np.asarray((users if side == "user" else items).sum(1)[:, : self.factors].numpy())

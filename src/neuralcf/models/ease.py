@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Lists, Weights, popularity
+from neuralcf.arrays import CSR, Weights, popularity
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu import neighbours
+from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.engines.cpu.neighbours import similarities as neighbours
+from neuralcf.engines.cpu.neighbours.scoring import (
+    DenseNeighbourScorer,
+    HistoryWeights,
+    SparseNeighbourScorer,
+)
 from neuralcf.engines.cpu.sparse import Sparse
-from neuralcf.engines.cpu.votes import DenseNeighbourScorer, SparseNeighbourScorer, Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError, TrainingError
 from neuralcf.memory_limit import require_memory
-from neuralcf.models import file_format
-from neuralcf.models.learned import Known, Learned
 from neuralcf.models.neighbours import NeighbourModel
+from neuralcf.persistence import layout
 from neuralcf.training.run import Run
 from neuralcf.training.search import climb
 from neuralcf.training.validation import Validation
@@ -40,7 +44,7 @@ class EASE(NeighbourModel):
     user_damping: float = 0.0
     max_items: int | None = None
 
-    def learn(self, events: Interactions, run: Run) -> Learned:
+    def learn(self, events: Interactions, run: Run) -> FitResult:
         size = min(events.n_items, self.max_items or events.n_items)
         instead = "set max_items, or use ItemKNN, IALS or Fusion, which take any size"
         if size > MOST_ITEMS:
@@ -50,12 +54,12 @@ class EASE(NeighbourModel):
         if self.l2 is None:
             validation = Validation.cut_from(events, self.generator("validation"))
         chosen = self.settle(events, validation, run)
-        return Learned(self._solve(events, chosen["l2"], run), chosen=chosen)
+        return FitResult(self._solve(events, chosen["l2"], run), chosen=chosen)
 
     def settle(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        guess = math.ceil(math.sqrt(len(events.seen.codes)) / (4 if self.dropout else 2))
+        guess = math.ceil(math.sqrt(len(events.seen.indices)) / (4 if self.dropout else 2))
         if self.l2 is not None or validation is None:
             return {"l2": guess if self.l2 is None else self.l2}
 
@@ -76,10 +80,10 @@ class EASE(NeighbourModel):
         if not self._is_dense(n_items):
             places = np.full(n_items, -1, np.int32)
             places[items] = np.arange(len(items))
-            seen = Lists(seen.starts, places[seen.codes])
-            seen = seen.where(seen.codes >= 0)
+            seen = CSR(seen.indptr, places[seen.indices])
+            seen = seen.where(seen.indices >= 0)
         rows = Sparse(seen, np.repeat(by_user.astype(np.float32), seen.lengths))
-        engine: Any = import_module("neuralcf.engines.gpu.ease") if run.device else neighbours
+        engine: Any = import_module("neuralcf.engines.triton.ease") if run.device else neighbours
         gram = engine.gram_matrix(rows, len(items), run.device or run.threads)
         penalties = l2 + self.dropout / (1 - self.dropout) * gram.diagonal()
         try:
@@ -89,16 +93,16 @@ class EASE(NeighbourModel):
         if self._is_dense(n_items):
             return {"similar": weights}
         columns, values = neighbours.strongest(weights, _KEPT_A_ROW, run.threads)
-        lists = Lists.grouped(np.repeat(items, columns.shape[1]), items[columns.ravel()], n_items)
-        return file_format.pack_sparse("similar", Sparse(lists, values.ravel()))
+        lists = CSR.grouped(np.repeat(items, columns.shape[1]), items[columns.ravel()], n_items)
+        return layout.pack_sparse("similar", Sparse(lists, values.ravel()))
 
-    def scorer_over(self, voters: Voters, weights: Weights) -> Scorer:
+    def scorer_over(self, history_weights: HistoryWeights, weights: Weights) -> Scorer:
         if "similar" in weights:
-            return DenseNeighbourScorer(voters, weights["similar"])
-        return SparseNeighbourScorer(voters, file_format.unpack_sparse("similar", weights))
+            return DenseNeighbourScorer(history_weights, weights["similar"])
+        return SparseNeighbourScorer(history_weights, layout.unpack_sparse("similar", weights))
 
-    def check_weights(self, weights: Weights, known: Known) -> None:
+    def check_weights(self, weights: Weights, known: TrainingData) -> None:
         if "similar" in weights:
-            file_format.require_floats(weights, [("similar", (known.n_items, known.n_items))])
+            layout.require_floats(weights, [("similar", (known.n_items, known.n_items))])
         else:
-            file_format.require_sparse("similar", weights, known.n_items, known.n_items)
+            layout.require_sparse("similar", weights, known.n_items, known.n_items)

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any, Self, cast
 from weakref import WeakKeyDictionary
 
-from neuralcf import archive
 from neuralcf.arrays import Array, Floats, Weights
 from neuralcf.checks import yes_or_no
+from neuralcf.data.training_data import FitResult, TrainingData
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import NotFittedError, OutputError
 from neuralcf.files import locked
 from neuralcf.locations import Location, label_of, scheme_of
-from neuralcf.models import similarity
 from neuralcf.models.configurable import Configurable
-from neuralcf.models.index import Index
-from neuralcf.models.learned import Known, Learned
+from neuralcf.persistence import archive
+from neuralcf.training import similarity
+from neuralcf.training.index import Index
 from neuralcf.training.run import Record
 
 # Kept outside the models, which can then be copied and pickled.
@@ -32,8 +32,8 @@ class State:
 
     settings: "Fitted"
     """An untrained model with the settings that the fit was given."""
-    known: Known
-    learned: Learned
+    known: TrainingData
+    learned: FitResult
     index: Index | None = None
 
     @cached_property
@@ -53,23 +53,23 @@ class State:
 
 class Fitted(Configurable):
     @abstractmethod
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer: ...
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer: ...
 
     @abstractmethod
-    def check_weights(self, weights: Weights, known: Known) -> None:
+    def check_weights(self, weights: Weights, known: TrainingData) -> None:
         """Raise KeyError or ValueError unless weights from a file are safe to score with."""
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         """A row for each `"user"` or `"item"`. This serves a model that has none of its own."""
         return similarity.singular_vectors(known)[side]
 
-    def make_similarity(self, weights: Weights, known: Known) -> Scorer:
+    def make_similarity(self, weights: Weights, known: TrainingData) -> Scorer:
         """A scorer whose users are the items."""
         if self.has_telling_vectors(known):
             return similarity.by_cosine(self.vectors(weights, known, "item"))
         return similarity.by_shared_users(known)
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         """Whether the items' vectors show likeness better than shared users do."""
         return False
 
@@ -78,8 +78,8 @@ class Fitted(Configurable):
 
     def adopt(
         self,
-        known: Known,
-        learned: Learned,
+        known: TrainingData,
+        learned: FitResult,
         settings: Self | None = None,
         index: Index | None = None,
     ) -> Self:
@@ -92,7 +92,7 @@ class Fitted(Configurable):
             raise NotFittedError(f"this {type(self).__name__} is not trained: call fit first")
         return self._fitted
 
-    def _state(self) -> tuple[Self, Known, Learned]:
+    def _state(self) -> tuple[Self, TrainingData, FitResult]:
         state = self._current()
         return cast(Self, state.settings), state.known, state.learned
 
@@ -112,7 +112,7 @@ class Fitted(Configurable):
         return settings.settled(learned.chosen)
 
     @property
-    def known_(self) -> Known:
+    def known_(self) -> TrainingData:
         return self._state()[1]
 
     @property

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from neuralcf.arrays import Floats, Weights
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.fold_in import FoldIn
-from neuralcf.engines.cpu.scoring import EmbeddingScorer
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
+from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.scorer import Scorer
-from neuralcf.models.change import Change
 from neuralcf.models.composed import ComposedModel
-from neuralcf.models.learned import Known
+from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 
@@ -70,13 +70,13 @@ class GraphModel(ComposedModel):
 
         return training._replace(epoch_on=epoch_on, warm_up=0)
 
-    def start_update(self, change: Change, run: Run) -> Training:
+    def start_update(self, change: Delta, run: Run) -> Training:
         return self.start(change.events, run, follows_rows=False)
 
     def _width(self) -> int:
         return self.factors
 
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         """Spelled out, so that a file is checked without PyTorch."""
         shapes: dict[str, tuple[int, ...]] = {}
         for side, size in ("user", known.n_users), ("item", known.n_items):
@@ -84,14 +84,14 @@ class GraphModel(ComposedModel):
             shapes[f"{side}_factors"] = size, self._width()
         return shapes
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
         scorer = EmbeddingScorer(weights["user_factors"], weights["item_factors"])
         return scorer.but(fold_in=FoldIn(known.seen))
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         return True
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         return weights[f"{side}_factors"]
 
 
@@ -124,7 +124,7 @@ class NGCF(GraphModel):
     def _width(self) -> int:
         return self.factors * (self.depth + 1)
 
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         shapes = super().shapes(known)
         for layer in (
             f"encoder.{kind}.{n}" for kind in ("sums", "products") for n in range(self.depth)

@@ -10,14 +10,14 @@ import numpy as np
 from neuralcf.arrays import Floats, Weights
 from neuralcf.checks import refuse
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.history import HistoryScorer
-from neuralcf.engines.cpu.history_trainer import HistoryTrainer, examples_of
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.history.network import HistoryScorer
+from neuralcf.engines.cpu.history.trainer import HistoryTrainer, examples_of
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.change import Change
 from neuralcf.models.iterative import IterativeModel
-from neuralcf.models.learned import Known
+from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -72,7 +72,7 @@ class History(IterativeModel):
             lanes = max(1, min(run.threads, self.batch_size // _LANE_EXAMPLES))
             trainer = HistoryTrainer(network, events.n_items, lanes=lanes, **settings)
         else:
-            from neuralcf.engines.gpu.history import DeviceHistoryTrainer
+            from neuralcf.engines.triton.history import DeviceHistoryTrainer
 
             trainer = DeviceHistoryTrainer(network, events.n_items, device=run.device, **settings)
         trainer.load(network.initial_weights(events.n_items, random))
@@ -82,28 +82,28 @@ class History(IterativeModel):
 
         return Training(trainer, epoch_on, random, averaging=self.averaging)
 
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
         gentler = self.but(learning_rate=self.learning_rate * _UPDATE_RATE)
         return IterativeModel.relearn(gentler, weights, change, run)
 
-    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+    def lessons(self, change: Delta, random: np.random.Generator) -> Iterator[Interactions]:
         passes = _UPDATE_PASSES + round(self.epochs * change.share)
         return (change.among_old_users(random) for _ in range(passes))
 
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         return self._network(known).shapes(known.n_items)
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
         return HistoryScorer(self._network(known), weights, known.histories.timeline)
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         return True
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         if side == "item":
             return weights["output_embeddings"]
         scorer = HistoryScorer(self._network(known), weights, known.histories.timeline)
         return scorer.user_rows(np.arange(known.n_users, dtype=np.int32))
 
-    def _network(self, known: Known) -> HistoryNetwork:
+    def _network(self, known: TrainingData) -> HistoryNetwork:
         return HistoryNetwork(self.factors, ordered=known.times is not None)

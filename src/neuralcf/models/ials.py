@@ -11,16 +11,16 @@ import numpy as np
 from neuralcf.arrays import Floats, Weights, popularity
 from neuralcf.checks import optional, positive
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.als import ALSTrainer
-from neuralcf.engines.cpu.als_fold_in import LeastSquaresFoldIn
-from neuralcf.engines.cpu.scoring import EmbeddingScorer
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.als.fold_in import LeastSquaresFoldIn
+from neuralcf.engines.cpu.als.trainer import ALSTrainer
+from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.change import Change
-from neuralcf.models.confidence import ConfidenceScale
 from neuralcf.models.iterative import IterativeModel
-from neuralcf.models.learned import Known
+from neuralcf.training.confidence import ConfidenceScale
+from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.search import climb
@@ -54,7 +54,7 @@ class IALS(IterativeModel):
     def settle(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        density = len(events.seen.codes) / (events.n_users * events.n_items)
+        density = len(events.seen.indices) / (events.n_users * events.n_items)
         unobserved = self.unobserved_weight or float(f"{math.sqrt(density):.2g}")
         # The best L2 of a row with few pairs is near 4 on logs of many shapes.
         l2 = self.l2 or float(f"{min(4 / (unobserved * events.n_items), _HIGHEST_GUESS):.2g}")
@@ -85,12 +85,12 @@ class IALS(IterativeModel):
         if run.device is None:
             trainer = ALSTrainer(*sizes, self.factors, run.threads)
         else:
-            from neuralcf.engines.gpu.als import DeviceALSTrainer
+            from neuralcf.engines.triton.als import DeviceALSTrainer
 
             trainer = DeviceALSTrainer(*sizes, self.factors, run.device)
         random = self.generator("IALS")
         trainer.load({name: self._start(v.shape, random) for name, v in trainer.views().items()})
-        scale = ConfidenceScale.of(events, run.team)
+        scale = ConfidenceScale.of(events, run.group)
 
         def epoch_on(rows: Interactions) -> Epoch:
             unseen = self._unseen(popularity(rows.seen, rows.n_items))
@@ -105,11 +105,11 @@ class IALS(IterativeModel):
         shares = np.maximum(counts, 1) ** (self.popularity_exponent or 0)
         return np.asarray((self.unobserved_weight or 0) * shares / shares.mean(), np.float32)
 
-    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+    def lessons(self, change: Delta, random: np.random.Generator) -> Iterator[Interactions]:
         """A sweep has to see every row. One is enough for a small change."""
         return repeat(change.events, math.ceil(max(1, self.epochs) * change.share))
 
-    def grown(self, weights: Weights, change: Change) -> Weights:
+    def grown(self, weights: Weights, change: Delta) -> Weights:
         """New users get a random start, or their new items could never leave zero."""
         grown, old = super().grown(weights, change), len(weights["user_factors"])
         grown["user_factors"][old:] = self._start(
@@ -120,17 +120,17 @@ class IALS(IterativeModel):
     def _start(self, shape: tuple[int, ...], random: np.random.Generator) -> Floats:
         return random.standard_normal(shape, np.float32) * np.float32(0.1 / np.sqrt(self.factors))
 
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         sizes = {"user_factors": known.n_users, "item_factors": known.n_items}
         return {name: (size, self.factors) for name, size in sizes.items()}
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
         items = weights["item_factors"]
         fold_in = LeastSquaresFoldIn(items, lambda: self._unseen(known.popularity), self.l2 or 0)
         return EmbeddingScorer(weights["user_factors"], items).but(fold_in=fold_in)
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         return True
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         return weights[f"{side}_factors"]

@@ -9,10 +9,10 @@ import numpy as np
 
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import FitResult, TrainingData
 from neuralcf.models.base import Model
-from neuralcf.models.change import Change
-from neuralcf.models.file_format import require, require_floats
-from neuralcf.models.learned import Known, Learned
+from neuralcf.persistence.layout import require, require_floats
+from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Loop, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -28,7 +28,7 @@ class IterativeModel(Model):
     def start(self, events: Interactions, run: Run) -> Training:
         """Set up a trainer with fresh weights. No setting is open any more."""
 
-    def learn(self, events: Interactions, run: Run) -> Learned:
+    def learn(self, events: Interactions, run: Run) -> FitResult:
         validation = self.validation(events, run)
         chosen = self.settle(events, validation, run)
         loop = self.but(**chosen).train(events, validation, run)
@@ -37,27 +37,27 @@ class IterativeModel(Model):
         return outcome(loop, chosen)
 
     @abstractmethod
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]: ...
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]: ...
 
     @abstractmethod
-    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+    def lessons(self, change: Delta, random: np.random.Generator) -> Iterator[Interactions]:
         """The rows of each pass of an update: the new ones, among old ones to rehearse."""
 
-    def check_weights(self, weights: Weights, known: Known) -> None:
+    def check_weights(self, weights: Weights, known: TrainingData) -> None:
         shapes = self.shapes(known)
         require(weights.keys() == shapes.keys(), "the list of weights")
         require_floats(weights, shapes.items())
 
-    def grown(self, weights: Weights, change: Change) -> Weights:
+    def grown(self, weights: Weights, change: Delta) -> Weights:
         return {
             name: np.pad(weights[name], [(0, n) for n in np.subtract(shape, weights[name].shape)])
             for name, shape in self.shapes(change.after).items()
         }
 
-    def start_update(self, change: Change, run: Run) -> Training:
+    def start_update(self, change: Delta, run: Run) -> Training:
         return self.start(change.events, run)
 
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
         training = self.start_update(change, run)
         training.trainer.load(self.grown(weights, change))
 
@@ -74,7 +74,7 @@ class IterativeModel(Model):
         if self.patience is None or not self.epochs:
             return None
         random = self.generator("validation")
-        validation = Validation.cut_from(events, random, team=run.team, timed=self.uses_time)
+        validation = Validation.cut_from(events, random, group=run.group, timed=self.uses_time)
         if validation is None:
             run.say(f"Too few users to validate on: training for all {self.epochs} epochs")
         return validation
@@ -100,5 +100,5 @@ class IterativeModel(Model):
         return loop
 
 
-def outcome(loop: Loop, chosen: dict[str, Any]) -> Learned:
-    return Learned(loop.weights, list(loop.history), chosen | {"best_epoch": loop.best_epoch})
+def outcome(loop: Loop, chosen: dict[str, Any]) -> FitResult:
+    return FitResult(loop.weights, list(loop.history), chosen | {"best_epoch": loop.best_epoch})

@@ -9,14 +9,14 @@ import numpy as np
 from neuralcf.arrays import Codes
 from neuralcf.checks import one_of, whole, yes_or_no
 from neuralcf.data.ids import as_id_array
-from neuralcf.engines.cpu.top_k import Top
+from neuralcf.engines.cpu.ranking.top_k import Top
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import NeuralCFWarning, SettingError
-from neuralcf.models import answers
-from neuralcf.models.answers import Ask, Audience
+from neuralcf.inference import answers
+from neuralcf.inference.answers import Ask, Audience
+from neuralcf.inference.explanations import reasons
+from neuralcf.inference.frames import Columns, columns_of
 from neuralcf.models.fitted import Fitted
-from neuralcf.models.frames import Columns, columns_of
-from neuralcf.models.reasons import reasons
 from neuralcf.training.run import thread_count
 
 _ADVICE = ': check the id, or ask for popular items (on_unknown="popular", --on-unknown popular)'

@@ -9,20 +9,20 @@ import numpy as np
 
 from neuralcf.arrays import Floats, Weights
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.fold_in import FoldIn
-from neuralcf.engines.cpu.network_rows import network_rows, network_scorer
-from neuralcf.engines.cpu.trainer import NetworkTrainer, lanes_for
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.network.rows import network_rows, network_scorer
+from neuralcf.engines.cpu.network.trainer import NetworkTrainer, workers_for
+from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.fields import Field
-from neuralcf.engines.gpu.sizes import fits
 from neuralcf.engines.network import Network
 from neuralcf.engines.scorer import RowsOnDemand, Scorer
 from neuralcf.engines.trainer import Trainer
+from neuralcf.engines.triton.sizes import fits
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.change import Change
-from neuralcf.models.learned import Known
-from neuralcf.models.peers import start_among_peers
 from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
+from neuralcf.training.cold_start import start_among_peers
+from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
 
@@ -35,7 +35,7 @@ class NetworkModel(SampledModel):
     def network(self) -> Network: ...
 
     def fits_engine(self, events: Interactions, run: Run) -> bool:
-        if events.features or run.team.size > 1:
+        if events.features or run.group.size > 1:
             return False
         recipe = self.but(optimizer="adam", learning_rate=1, batch_size=1).recipe
         return run.device is None or fits(self.network, recipe)
@@ -55,25 +55,25 @@ class NetworkModel(SampledModel):
                 model = Folded(self.network, sizes, fields, recipe.dropout, self.id_dropout)
             trainer = self.autograd(model, run)
         elif run.device:
-            from neuralcf.engines.gpu.trainer import FusedTrainer
+            from neuralcf.engines.triton.trainer import FusedTrainer
 
             trainer = FusedTrainer(self.network, recipe, *sizes, run.device)
         else:
-            lanes = lanes_for(run.threads, recipe.batch_size, len(events.seen.codes), sizes[1])
+            lanes = workers_for(run.threads, recipe.batch_size, len(events.seen.indices), sizes[1])
             trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
         weights = self.network.initial_weights(*sizes, self.spread, random)
         tables = shapes.keys() - weights.keys()
         trainer.load(weights | {name: np.zeros(shapes[name], np.float32) for name in tables})
         return self.training(trainer, events, run, random)
 
-    def shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         shapes = self.network.shapes(known.n_users, known.n_items)
         for side, fields in fields_of(known.features).items():
             width = sum(self.network.widths("item" if side == "item" else "user").values())
             shapes |= {f"features.{side}.{n}": (one.size, width) for n, one in enumerate(fields)}
         return shapes
 
-    def grown(self, weights: Weights, change: Change) -> Weights:
+    def grown(self, weights: Weights, change: Delta) -> Weights:
         """New features shift an embedding, which is their sum with the id's own."""
         weights = super().grown(weights, change)
         for side in sorted({"user", "item"} - change.after.features.keys()):
@@ -88,7 +88,7 @@ class NetworkModel(SampledModel):
             weights |= self.network.split(side, self.network.joined(side, weights) + new)
         return weights
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
         network = self.network
         names = list(network.widths("user"))
 
@@ -111,11 +111,11 @@ class NetworkModel(SampledModel):
         scorer = scorer.but(fold_in=FoldIn(known.seen))
         return scorer.but(shift_for=shift_for) if "context" in known.features else scorer
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         """A tower's embeddings do not, but items without users have nothing else."""
         return self.network.plain_sum or "item" in known.features
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         tables = (weights.get(f"{side}_{kind}") for kind in ("factors", "embeddings"))
         return np.hstack([table for table in tables if table is not None])
 

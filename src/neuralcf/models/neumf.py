@@ -8,12 +8,12 @@ import numpy as np
 
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import FitResult
 from neuralcf.engines.network import Network
 from neuralcf.errors import SettingError
 from neuralcf.models.base import Model
 from neuralcf.models.gmf import GMF
 from neuralcf.models.iterative import outcome
-from neuralcf.models.learned import Learned
 from neuralcf.models.mlp import MLP, TowerModel
 from neuralcf.models.trimmed import trimmed
 from neuralcf.training.loop import Training
@@ -49,7 +49,7 @@ class NeuMF(TowerModel):
     def network(self) -> Network:
         return Network(self.factors, self.layers, self.activation, self.shared)
 
-    def learn(self, events: Interactions, run: Run) -> Learned:
+    def learn(self, events: Interactions, run: Run) -> FitResult:
         if not self.pretrain:
             return super().learn(events, run)
         validation = self.validation(events, run)
@@ -69,7 +69,7 @@ class NeuMF(TowerModel):
             tuned = again._tune([loop.weights for loop in loops], events, None, run.unwatched())
         return replace(tuned, history=history)
 
-    def learn_from(self, parts: list[Model], events: Interactions, run: Run) -> Learned:
+    def learn_from(self, parts: list[Model], events: Interactions, run: Run) -> FitResult:
         parts = sorted(parts, key=lambda part: type(part).__name__)
         expected = [part.network for part in self.but(pretrain=True)._parts()]
         if [getattr(part, "network", None) for part in parts] != expected:
@@ -100,7 +100,7 @@ class NeuMF(TowerModel):
         events: Interactions,
         validation: Validation | None,
         run: Run,
-    ) -> Learned:
+    ) -> FitResult:
         optimizer = self.optimizer or "sgd"
         rate = self.learning_rate or (_FINE_TUNING_RATE if optimizer == "sgd" else None)
         chosen = self.but(optimizer=optimizer, learning_rate=rate).settle(events, validation, run)

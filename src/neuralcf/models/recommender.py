@@ -7,11 +7,11 @@ import numpy as np
 
 from neuralcf.arrays import Array, Floats
 from neuralcf.checks import one_of
-from neuralcf.engines.gpu.devices import device_named
-from neuralcf.models import answers
-from neuralcf.models.answers import Ask
-from neuralcf.models.filters import filter_codes
-from neuralcf.models.frames import frame_of
+from neuralcf.engines.devices import device_named
+from neuralcf.inference import answers
+from neuralcf.inference.answers import Ask
+from neuralcf.inference.filters import filter_codes
+from neuralcf.inference.frames import frame_of
 from neuralcf.models.lister import Lister
 from neuralcf.training.run import thread_count
 
@@ -111,7 +111,7 @@ class Recommender(Lister):
         """
         known = self.known_
         codes = answers.known_codes(known.user_ids, [user], "user")
-        history = known.histories.timeline.lists.take(codes).codes
+        history = known.histories.timeline.lists.take(codes).indices
         newest_first = list(dict.fromkeys(history[::-1].tolist()))
         return known.item_ids.take(np.array(newest_first[::-1], np.int32))
 

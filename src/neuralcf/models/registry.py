@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from neuralcf import archive
 from neuralcf.checks import one_of, optional, yes_or_no
+from neuralcf.data.training_data import FitResult, TrainingData
 from neuralcf.errors import ModelFileError, SettingError
 from neuralcf.files import FilePath
 from neuralcf.locations import label_of
@@ -16,13 +16,13 @@ from neuralcf.models.gmf import GMF
 from neuralcf.models.graph_models import NGCF, LightGCN
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
-from neuralcf.models.index import Index
 from neuralcf.models.item_knn import ItemKNN
-from neuralcf.models.learned import Known, Learned
 from neuralcf.models.mf import MF
 from neuralcf.models.mlp import MLP
 from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
+from neuralcf.persistence import archive
+from neuralcf.training.index import Index
 
 MODELS: dict[str, type[Model]] = {
     model.__name__.lower(): model
@@ -64,10 +64,10 @@ def _model_of(contents: archive.Contents, path: str, interaction: Any) -> Model:
         model = (Custom if is_custom else model_named(document["model"]))(
             **document["settings"] | own
         )
-        known = Known.unpacked(arrays, document, contents.access)
+        known = TrainingData.unpacked(arrays, document, contents.access)
         weights = archive.under("weights", arrays)
         model.settled(document["chosen"]).check_weights(weights, known)
-        learned = Learned(weights, document["history"], document["chosen"])
+        learned = FitResult(weights, document["history"], document["chosen"])
         facts = document.get("index")
         index = Index.unpacked(arrays, facts, known.n_items) if facts else None
         return model.adopt(known, learned, index=index)

@@ -8,18 +8,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from neuralcf.arrays import Codes, Floats, Lists, Weights
+from neuralcf.arrays import CSR, Codes, Floats, Weights
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.fields import Field
-from neuralcf.engines.gpu.sizes import default_batch_and_rate
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.trainer import Trainer
+from neuralcf.engines.triton.sizes import default_batch_and_rate
 from neuralcf.errors import SettingError
-from neuralcf.models.change import Change
-from neuralcf.models.confidence import ConfidenceScale
 from neuralcf.models.iterative import IterativeModel
+from neuralcf.training.confidence import ConfidenceScale
+from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -105,7 +105,7 @@ class SampledModel(IterativeModel):
         return min(1 << max(_BATCH, rows // _AUTOGRAD_STEPS).bit_length() - 1, _LARGEST_BATCH)
 
     def _rows(self, events: Interactions, run: Run) -> int:
-        return run.team.total(len(events.seen.codes)) * (1 + self.negatives)
+        return run.group.total(len(events.seen.indices)) * (1 + self.negatives)
 
     def seeded(self) -> AbstractContextManager[None]:
         from neuralcf.engines.torch.composed import seeded
@@ -115,12 +115,12 @@ class SampledModel(IterativeModel):
     def autograd(self, model: Any, run: Run) -> Trainer:
         from neuralcf.engines.torch.trainer import AutogradTrainer
 
-        return AutogradTrainer(model, self.recipe, run.device, run.threads, run.team, self.is_ours)
+        return AutogradTrainer(model, self.recipe, run.device, run.threads, run.group, self.is_ours)
 
     def training(
         self, trainer: Any, events: Interactions, run: Run, random: np.random.Generator
     ) -> Training:
-        scale = ConfidenceScale.of(events, run.team)
+        scale = ConfidenceScale.of(events, run.group)
 
         def epoch_on(rows: Interactions) -> Epoch:
             if rows.occasions is None:
@@ -135,14 +135,14 @@ class SampledModel(IterativeModel):
         warm_up = round(steps * self.recipe.batch_size / self._rows(events, run))
         return Training(trainer, epoch_on, random, warm_up, self.averaging)
 
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
         """By Adam: other rules' steps suit a long run, or a history of gradients that is gone."""
         model = self if self.optimizer == "adam" else self.but(optimizer=None, learning_rate=None)
         chosen = model.settle(change.events, None, run)
         chosen["learning_rate"] *= _UPDATE_RATE / self.pace
         return IterativeModel.relearn(model.but(**chosen), weights, change, run)
 
-    def lessons(self, change: Change, random: np.random.Generator) -> Iterator[Interactions]:
+    def lessons(self, change: Delta, random: np.random.Generator) -> Iterator[Interactions]:
         passes = _UPDATE_PASSES + round(_PASSES_IF_ALL_NEW * change.share)
         return (change.among_old_pairs(_OLD_FOR_NEW, random) for _ in range(passes))
 
@@ -151,7 +151,7 @@ def fields_of(features: dict[str, Features]) -> dict[str, list[Field]]:
     return {side: own.fields for side, own in features.items()}
 
 
-def _by_occasion(rows: Interactions, occasions: Codes) -> tuple[Lists, Floats, tuple[Codes, Codes]]:
+def _by_occasion(rows: Interactions, occasions: Codes) -> tuple[CSR, Floats, tuple[Codes, Codes]]:
     """A list for each user and occasion. So what is taken only at other times is a negative."""
     count = int(occasions.max(initial=0)) + 2
     keys, askers = np.unique(
@@ -161,4 +161,4 @@ def _by_occasion(rows: Interactions, occasions: Codes) -> tuple[Lists, Floats, t
     weights = np.zeros(len(pairs), np.float32)
     np.maximum.at(weights, places, 1 if rows.weights is None else rows.weights)
     users, occasions = (part.astype(np.int32) for part in np.divmod(keys, count))
-    return Lists.of_keys(pairs, len(keys), rows.n_items), weights, (users, occasions - 1)
+    return CSR.of_keys(pairs, len(keys), rows.n_items), weights, (users, occasions - 1)

@@ -9,13 +9,13 @@ import numpy as np
 
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import DataError
-from neuralcf.evaluation.protocols import Exam
+from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.files import FilePath
 from neuralcf.io import read
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import Model
-from neuralcf.models.learned import Known
 from neuralcf.training.run import Record
 
 SAMPLED_NEGATIVES = 99
@@ -46,7 +46,7 @@ def numbered_as_given(events: Interactions, sizes: tuple[int, int] | None = None
 @dataclass(frozen=True)
 class Dataset:
     train: Interactions
-    exam: Exam
+    exam: Evaluator
 
     @classmethod
     def open(cls, folder: FilePath, name: str) -> "Dataset":
@@ -61,11 +61,13 @@ class Dataset:
 
         train, listed = numbered_as_given(read(path("train.rating"))), path("test.negative")
         negatives = listed if listed.exists() else SAMPLED_NEGATIVES
-        return cls(train, Exam.set(Known.of(train), read(path("test.rating")), negatives))
+        return cls(
+            train, Evaluator.prepare(TrainingData.of(train), read(path("test.rating")), negatives)
+        )
 
     def figures(self, model: Model, threads: int | None = None) -> dict[str, Any]:
         """HR and NDCG at 10, and at each K from 1 to 10."""
-        result = self.exam.grade(model, range(1, 11), threads)
+        result = self.exam.evaluate(model, range(1, 11), threads)
         by_k = {name: [result[f"{name}@{k}"] for k in result.ks] for name in ("hr", "ndcg")}
         return {"hr": result["hr@10"], "ndcg": result["ndcg@10"], "by_k": by_k}
 

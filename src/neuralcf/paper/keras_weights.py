@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Weights
+from neuralcf.data.training_data import FitResult, TrainingData
 from neuralcf.errors import ModelFileError
 from neuralcf.extras import import_extra
 from neuralcf.files import FilePath
 from neuralcf.io import read
 from neuralcf.models.base import Model
 from neuralcf.models.gmf import GMF
-from neuralcf.models.learned import Known, Learned
 from neuralcf.models.mlp import MLP
 from neuralcf.models.neumf import NeuMF
 from neuralcf.paper.authors import numbered_as_given
@@ -34,12 +34,12 @@ def load_keras(path: FilePath, train: Any) -> Model:
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} does not hold the authors' GMF, MLP or NeuMF") from error
     sizes = {name[:4]: len(table) for name, table in weights.items()}
-    known = Known.of(numbered_as_given(events, (sizes["user"], sizes["item"])))
+    known = TrainingData.of(numbered_as_given(events, (sizes["user"], sizes["item"])))
     try:
         model.check_weights(weights, known)
     except ValueError as error:
         raise ModelFileError(f"{path} is damaged: {error}") from error
-    return model.adopt(known, Learned(weights))
+    return model.adopt(known, FitResult(weights))
 
 
 def _translated(layers: dict[str, list[Any]]) -> tuple[Model, Weights]:

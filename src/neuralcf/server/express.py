@@ -13,7 +13,7 @@ from urllib.parse import unquote_plus
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from neuralcf.models.answers import Ask
+from neuralcf.inference.answers import Ask
 from neuralcf.server.gate import route_of, send_json
 from neuralcf.server.limits import MOST_K
 from neuralcf.server.schema import Wish

@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from neuralcf.arrays import Codes
+from neuralcf.engines.cpu.ranking.top_k import Top
 from neuralcf.engines.cpu.threads import in_parallel, spans
-from neuralcf.engines.cpu.top_k import Top
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError
-from neuralcf.models import answers
-from neuralcf.models.answers import Ask, Audience
+from neuralcf.inference import answers
+from neuralcf.inference.answers import Ask, Audience
 from neuralcf.models.base import Model
 from neuralcf.server.limits import MOST_ANSWERED, MOST_HISTORY
 from neuralcf.server.schema import Batch, Filters, Likeness, Wish
@@ -102,13 +102,13 @@ class Service:
 
     def history_length(self, user: str) -> int:
         (code,) = answers.known_codes(self.known.user_ids, [user], "user")
-        starts = self.known.histories.timeline.lists.starts
+        starts = self.known.histories.timeline.lists.indptr
         return int(starts[code + 1] - starts[code])
 
     def history(self, user: str) -> bytes:
         """The end of a user's history and its whole length, as encoded JSON."""
         codes = answers.known_codes(self.known.user_ids, [user], "user")
-        whole = self.known.histories.timeline.take(codes).lists.codes
+        whole = self.known.histories.timeline.take(codes).lists.indices
         end = whole[-MOST_ANSWERED:]
         parts = (_elements(self._items(end[part])) for part in spans(len(end), _ITEMS_A_PART))
         return b'{"items": [%b], "total": %d}' % (b", ".join(parts), len(whole))

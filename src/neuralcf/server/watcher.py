@@ -5,10 +5,10 @@ import threading
 import weakref
 from pathlib import Path
 
-from neuralcf.archive import checksum_at
 from neuralcf.files import FilePath
 from neuralcf.locations import is_remote, label_of
 from neuralcf.models.registry import load
+from neuralcf.persistence.archive import checksum_at
 from neuralcf.server.metrics import Metrics
 from neuralcf.server.service import Service
 from neuralcf.text import printable

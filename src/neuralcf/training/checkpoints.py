@@ -12,12 +12,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from neuralcf import __version__, archive
+from neuralcf import __version__
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.team import Team
+from neuralcf.engines.process_group import ProcessGroup
 from neuralcf.errors import SettingError
 from neuralcf.files import FilePath, make_folder
+from neuralcf.persistence import archive
 
 _LEAST_SECONDS = 1.0
 _WORK_FOR_EACH_SAVE = 20  # So that saving takes at most a twentieth of the time.
@@ -26,21 +27,26 @@ _ENDING = ".ncf-checkpoint"
 
 class Checkpoints:
     def __init__(
-        self, folder: FilePath, resume: bool, events: Interactions, team: Team, *job: object
+        self,
+        folder: FilePath,
+        resume: bool,
+        events: Interactions,
+        group: ProcessGroup,
+        *job: object,
     ) -> None:
         """`job` is everything but the rows that the result depends on."""
         self.folder, self.resume = Path(folder), resume
-        self.owns_folder, self.team = resume, team
+        self.owns_folder, self.group = resume, group
         self.access = events.reading.access
-        rows = team.everyone(events.digest())
+        rows = group.all_gather(events.digest())
         self.job = hashlib.sha256(repr((__version__, rows, job)).encode()).hexdigest()
         self.paths: Iterator[Path] = (self.folder / f"{number}{_ENDING}" for number in count())
         self.due = time.monotonic() + _LEAST_SECONDS
 
     def read(self, path: Path) -> tuple[dict[str, Any], Weights] | None:
         """In a team only the first member touches the folder, which the others may not see."""
-        is_ours = self.resume and not self.team.rank and path.exists()
-        if not (saved := self.team.everyone(archive.read(path) if is_ours else None)[0]):
+        is_ours = self.resume and not self.group.rank and path.exists()
+        if not (saved := self.group.all_gather(archive.read(path) if is_ours else None)[0]):
             return None
         document, arrays = saved
         if document.get("job") != self.job:
@@ -53,7 +59,7 @@ class Checkpoints:
     def write_if_due(
         self, path: Path, document: dict[str, Any], arrays: Callable[[], Weights]
     ) -> None:
-        if (started := time.monotonic()) >= self.due and not self.team.rank:
+        if (started := time.monotonic()) >= self.due and not self.group.rank:
             if not self.owns_folder:  # Not before there is something to put in their place.
                 remove_checkpoints(self.folder)
                 self.owns_folder = True

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from neuralcf.archive import prefixed, under
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.trainer import Trainer
 from neuralcf.errors import TrainingError
+from neuralcf.persistence.archive import prefixed, under
 from neuralcf.training.run import Record, Run
 
 _CLOSING_SHARE = 0.25

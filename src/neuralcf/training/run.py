@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from neuralcf.arrays import Weights
 from neuralcf.checks import optional, whole, yes_or_no
 from neuralcf.engines.cpu.threads import usable_cores
-from neuralcf.engines.gpu.devices import describe, device_named, memory_checked
-from neuralcf.engines.team import ALONE, Team, team_of
+from neuralcf.engines.devices import describe, device_named, memory_checked
+from neuralcf.engines.process_group import SINGLE_PROCESS, ProcessGroup, process_group
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -35,7 +35,7 @@ class Run:
     speaks: bool = True
     device: Any = None
     """A GPU, as PyTorch names it; None for the CPU."""
-    team: Team = ALONE
+    group: ProcessGroup = SINGLE_PROCESS
 
     def unwatched(self) -> "Run":
         return replace(self, watch=None)
@@ -87,9 +87,9 @@ def running(
     console, gpu = console_for(progress), device_named(device)
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if distributed else 1
     threads = _check_threads("threads", threads) or max(1, usable_cores() // neighbours)
-    with team_of(distributed, gpu) as team, memory_checked(gpu):
-        run = Run(threads, None if team.rank else console, device=gpu, team=team)
+    with process_group(distributed, gpu) as group, memory_checked(gpu):
+        run = Run(threads, None if group.rank else console, device=gpu, group=group)
         if gpu or distributed:
-            each = f" in each of {team.size} processes" * distributed
+            each = f" in each of {group.size} processes" * distributed
             run.say(f"Training on {describe(gpu) if gpu else 'the CPU'}{each}")
         yield run

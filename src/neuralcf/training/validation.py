@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists, popularity, tally
+from neuralcf.arrays import CSR, Array, bincount, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_pairs
+from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.cpu.sampling import distinct_unseen, new_key
-from neuralcf.engines.cpu.scoring import EmbeddingScorer
 from neuralcf.engines.cpu.threads import in_parallel, spans
+from neuralcf.engines.process_group import SINGLE_PROCESS, ProcessGroup
 from neuralcf.engines.scorer import Scorer
-from neuralcf.engines.team import ALONE, Team
 from neuralcf.training.run import Run
 
 _FEWEST_USERS = 5
@@ -32,10 +32,10 @@ class Validation:
         held: Array,
         rest: Interactions,
         random: np.random.Generator,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
         self.rest = rest
-        self.is_large = team.total(int(held.sum())) > _LARGE_SHARE * team.total(len(held))
+        self.is_large = group.total(int(held.sum())) > _LARGE_SHARE * group.total(len(held))
         """So much is held out that a few closing epochs would not make up for it."""
         rows = random.permutation(np.flatnonzero(held))
         rows = rows[~self.rest.seen.has(events.users[rows], events.items[rows], events.n_items)]
@@ -46,8 +46,8 @@ class Validation:
         self.users = events.users[rows[firsts]]
         self.items, self.seen = events.items[rows[firsts]], events.seen.take(self.users)
         rivals = distinct_unseen(self.seen, _RIVALS, events.n_items, new_key(random))
-        codes = np.insert(rivals.codes, rivals.starts[:-1], self.items)
-        self.candidates = Lists.of_lengths(rivals.lengths + 1, codes)
+        codes = np.insert(rivals.indices, rivals.indptr[:-1], self.items)
+        self.candidates = CSR.of_lengths(rivals.lengths + 1, codes)
 
     @classmethod
     def cut_from(
@@ -55,7 +55,7 @@ class Validation:
         events: Interactions,
         random: np.random.Generator,
         held: Array | None = None,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
         timed: bool = False,
     ) -> "Validation | None":
         """Hold out each user's newest item, or the marked rows. None if too few users have one.
@@ -64,28 +64,28 @@ class Validation:
         """
         held = some_users(events, newest_pairs(events, random), random) if held is None else held
         rest = events.masked(~held) if timed else events.timeless(~held)
-        validation = cls(events, held, rest, random, team)
-        return validation if min(team.everyone(len(validation.users))) >= _FEWEST_USERS else None
+        validation = cls(events, held, rest, random, group)
+        return validation if min(group.all_gather(len(validation.users))) >= _FEWEST_USERS else None
 
     def ndcg(self, scorer: Scorer, run: Run) -> float:
         if run.device and isinstance(scorer, EmbeddingScorer):
-            from neuralcf.engines.gpu.ranking import DeviceRanker
+            from neuralcf.engines.triton.ranking import DeviceRanker
 
             ranks = DeviceRanker(scorer, run.device).ranks(self.users, self.items, self.seen)
         else:
             ranks = self._ranks(scorer, run.threads)
-        return run.team.total(float(np.sum(1 / np.log2(ranks + 1)))) / run.team.total(len(ranks))
+        return run.group.total(float(np.sum(1 / np.log2(ranks + 1)))) / run.group.total(len(ranks))
 
     def _ranks(self, scorer: Scorer, threads: int) -> Array:
         def among_all(which: Array) -> Array:
             scores, seen = scorer.all(self.users[which])[:, : scorer.n_items], self.seen.take(which)
             own = scores[np.arange(len(which)), self.items[which]]
-            scores[seen.owners, seen.codes] = -np.inf
+            scores[seen.rows, seen.indices] = -np.inf
             return np.asarray(1 + scorer.n_items - np.count_nonzero(scores < own[:, None], axis=1))
 
         def among_sample(which: Array) -> Array:
             lists = self.candidates.take(which)
-            scores, firsts = scorer.listed(self.users[which], lists), lists.starts[:-1]
+            scores, firsts = scorer.listed(self.users[which], lists), lists.indptr[:-1]
             beaten = scores < np.repeat(scores[firsts], lists.lengths)
             return np.add.reduceat(~beaten, firsts, dtype=np.int32)
 
@@ -97,7 +97,7 @@ class Validation:
 
 def some_users(events: Interactions, held: Array, random: np.random.Generator) -> Array:
     """The marks of only as many users as validation needs."""
-    users = np.flatnonzero(tally(events.users[held], events.n_users))
+    users = np.flatnonzero(bincount(events.users[held], events.n_users))
     chosen = np.zeros(events.n_users, bool)
     chosen[random.permutation(users)[:_MOST_USERS]] = True
     return np.asarray(held & chosen[events.users])

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets
+from neuralcf.arrays import CSR, Array, Codes, Floats, Offsets
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address, choose, integer
+from neuralcf.engines.cpu.simd.memory import Pointer, address, choose, integer
 
 SAMPLE = np.dtype([("user", "i4"), ("item", "i4"), ("rival", "i4"), ("weight", "f4")])
 """A training row. A negative has a weight below zero; only a pairwise row has a rival."""
@@ -59,7 +59,7 @@ class Pass(NamedTuple):
 @kernel
 def sample_pass(
     plan: Pass,
-    seen: Lists,
+    seen: CSR,
     weights: Floats,
     draws: Codes,
     samples: Array,
@@ -73,13 +73,13 @@ def sample_pass(
 
     `owners` is scratch, in which an item may name one user who has it.
     """
-    groups, items = address(plan.groups), address(seen.codes)
+    groups, items = address(plan.groups), address(seen.indices)
     start_of, end_of = address(starts), address(ends)
     for group in range(len(starts)):
         end_of[group] = 0
     free = origin = address(draws) + place
     for user in users:
-        first, last = seen.starts[user], seen.starts[user + 1]
+        first, last = seen.indptr[user], seen.indptr[user + 1]
         drawn, free = free + -first, free + (last - first)
         for at in range(first, last if plan.avoid_seen else first):
             address(owners)[items[at]] = user
@@ -92,7 +92,7 @@ def sample_pass(
 
     free = origin
     for user in users:
-        first, last = seen.starts[user], seen.starts[user + 1]
+        first, last = seen.indptr[user], seen.indptr[user + 1]
         drawn, free = free + -first, free + (last - first)
         for at in range(first, last):
             if drawn[at] == _NOTHING:
@@ -137,23 +137,23 @@ def _draw(
         drawn[at] = choose(its_turn & (not plan.pairwise), _POSITIVE, draw)
 
 
-def distinct_unseen(seen: Lists, wanted: Array | int, n_items: int, key: int) -> Lists:
+def distinct_unseen(seen: CSR, wanted: Array | int, n_items: int, key: int) -> CSR:
     """For each sorted list, `wanted` different items from outside it, or as many as there are."""
     lengths = np.minimum(wanted, n_items - seen.lengths)
-    drawn = Lists.of_lengths(lengths, np.empty(lengths.sum(), np.int32))
+    drawn = CSR.of_lengths(lengths, np.empty(lengths.sum(), np.int32))
     _draw_distinct(seen, key, np.full(n_items, -1, np.int32), drawn)
     return drawn
 
 
 @kernel
-def _draw_distinct(seen: Lists, key: int, taken_by: Codes, drawn: Lists) -> None:
-    for owner in range(len(seen.starts) - 1):
-        first, count = seen.starts[owner], seen.starts[owner + 1] - seen.starts[owner]
-        end = drawn.starts[owner + 1]
-        for at in range(drawn.starts[owner], end):  # Floyd's sampling, which never draws twice.
+def _draw_distinct(seen: CSR, key: int, taken_by: Codes, drawn: CSR) -> None:
+    for owner in range(len(seen.indptr) - 1):
+        first, count = seen.indptr[owner], seen.indptr[owner + 1] - seen.indptr[owner]
+        end = drawn.indptr[owner + 1]
+        for at in range(drawn.indptr[owner], end):  # Floyd's sampling, which never draws twice.
             highest = len(taken_by) - count - (end - at)
             nth = random_below(key, at, highest + 1)
             if taken_by[nth] == owner:
                 nth = highest
             taken_by[nth] = owner
-            drawn.codes[at] = nth_unseen(address(seen.codes) + first, count, nth)
+            drawn.indices[at] = nth_unseen(address(seen.indices) + first, count, nth)

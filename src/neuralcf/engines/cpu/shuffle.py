@@ -4,7 +4,7 @@ import numpy as np
 
 from neuralcf.arrays import Array
 from neuralcf.engines.cpu.compiling import kernel
-from neuralcf.engines.cpu.memory import address, integer, prefetch
+from neuralcf.engines.cpu.simd.memory import address, integer, prefetch
 
 _DRAWS_A_CALL, _SWAPS_AHEAD = 1 << 16, 32
 

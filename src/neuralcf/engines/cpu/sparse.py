@@ -4,21 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, Offsets, tally
+from neuralcf.arrays import CSR, Array, Codes, Floats, Offsets, bincount
 from neuralcf.engines.cpu.compiling import inlined, kernel
-from neuralcf.engines.cpu.memory import Pointer, address, borrowed_zeros, integer
-from neuralcf.engines.cpu.vector import WIDTH, load, store
+from neuralcf.engines.cpu.simd.memory import Pointer, address, borrowed_zeros, integer
+from neuralcf.engines.cpu.simd.vector import WIDTH, load, store
 
 
 class Sparse(NamedTuple):
     """A matrix as a list of columns for each row, and a value for each of those."""
 
-    lists: Lists
+    lists: CSR
     values: Floats
 
     @classmethod
-    def of_ones(cls, lists: Lists) -> "Sparse":
-        return cls(lists, np.ones(len(lists.codes), np.float32))
+    def of_ones(cls, lists: CSR) -> "Sparse":
+        return cls(lists, np.ones(len(lists.indices), np.float32))
 
     def take(self, rows: Array) -> "Sparse":
         lists, places = self.lists.locate(rows)
@@ -29,9 +29,11 @@ class Sparse(NamedTuple):
         return Sparse(self.lists.where(keep), self.values[keep])
 
     def transposed(self, columns: int) -> "Sparse":
-        lists = Lists.of_lengths(tally(self.lists.codes, columns), np.empty_like(self.lists.codes))
+        lists = CSR.of_lengths(
+            bincount(self.lists.indices, columns), np.empty_like(self.lists.indices)
+        )
         flipped = Sparse(lists, np.empty_like(self.values))
-        _transpose(self, lists.starts.copy(), flipped)
+        _transpose(self, lists.indptr.copy(), flipped)
         return flipped
 
 
@@ -41,16 +43,16 @@ def _transpose(source: Sparse, next_place: Offsets, out: Sparse) -> None:
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
             place = next_place[codes[at]]
-            out.lists.codes[place], out.values[place] = row, source.values[at]
+            out.lists.indices[place], out.values[place] = row, source.values[at]
             next_place[codes[at]] = place + 1
 
 
 @inlined
 def _add_row(left: Sparse, row: int, right: Sparse, out: Pointer) -> None:
-    codes, values = address(right.lists.codes), address(right.values)
-    for at in range(left.lists.starts[row], left.lists.starts[row + 1]):
-        middle, scale = left.lists.codes[at], left.values[at]
-        for place in range(right.lists.starts[middle], right.lists.starts[middle + 1]):
+    codes, values = address(right.lists.indices), address(right.values)
+    for at in range(left.lists.indptr[row], left.lists.indptr[row + 1]):
+        middle, scale = left.lists.indices[at], left.values[at]
+        for place in range(right.lists.indptr[middle], right.lists.indptr[middle + 1]):
             out[codes[place]] += scale * values[place]
 
 
@@ -68,9 +70,9 @@ def _fill_dense(left: Sparse, right: Sparse, out: Floats) -> None:
 
 def work_of(left: Sparse, right: Sparse) -> Offsets:
     """The multiplications that each row of `left @ right` takes."""
-    middles, starts = left.lists.codes, right.lists.starts
+    middles, starts = left.lists.indices, right.lists.indptr
     running = np.concatenate([[0], np.cumsum(starts[middles + 1] - starts[middles])])
-    return np.diff(running[left.lists.starts])
+    return np.diff(running[left.lists.indptr])
 
 
 def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
@@ -79,7 +81,7 @@ def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
     starts = np.zeros(left.lists.size + 1, np.int64)
     codes, values = np.empty(room, np.int32), np.empty(room, np.float32)
     _fill_sparse(left, right, borrowed_zeros(columns, np.float32), starts, codes, values)
-    return Sparse(Lists(starts, codes[: starts[-1]]), values[: starts[-1]])
+    return Sparse(CSR(starts, codes[: starts[-1]]), values[: starts[-1]])
 
 
 @kernel
@@ -87,9 +89,9 @@ def _fill_sparse(
     left: Sparse, right: Sparse, sums: Floats, starts: Offsets, codes: Codes, values: Floats
 ) -> None:
     end, row_sums, out = integer(0), address(sums), address(codes)
-    middle_starts, middle_codes = address(right.lists.starts), address(right.lists.codes)
+    middle_starts, middle_codes = address(right.lists.indptr), address(right.lists.indices)
     for row in range(len(starts) - 1):
-        middles = left.lists.codes[left.lists.starts[row] : left.lists.starts[row + 1]]
+        middles = left.lists.indices[left.lists.indptr[row] : left.lists.indptr[row + 1]]
         _add_row(left, row, right, row_sums)
         work = 0
         for middle in middles:
@@ -111,21 +113,21 @@ def _collect(sums: Pointer, column: int, codes: Pointer, values: Pointer, end: i
     return end + (values[end] != 0)  # type: ignore[no-any-return]
 
 
-def listed_product(left: Sparse, right: Sparse, wanted: Lists, columns: int) -> Floats:
+def listed_product(left: Sparse, right: Sparse, wanted: CSR, columns: int) -> Floats:
     """The values of `left @ right` at the `wanted` columns of each row."""
-    out = np.empty(len(wanted.codes), np.float32)
+    out = np.empty(len(wanted.indices), np.float32)
     _fill_listed(left, right, wanted, np.empty(columns, np.float32), out)
     return out
 
 
 @kernel
-def _fill_listed(left: Sparse, right: Sparse, wanted: Lists, sums: Floats, out: Floats) -> None:
-    for row in range(len(wanted.starts) - 1):
-        for at in range(wanted.starts[row], wanted.starts[row + 1]):
-            sums[wanted.codes[at]] = 0
+def _fill_listed(left: Sparse, right: Sparse, wanted: CSR, sums: Floats, out: Floats) -> None:
+    for row in range(len(wanted.indptr) - 1):
+        for at in range(wanted.indptr[row], wanted.indptr[row + 1]):
+            sums[wanted.indices[at]] = 0
         _add_row(left, row, right, address(sums))
-        for at in range(wanted.starts[row], wanted.starts[row + 1]):
-            out[at] = sums[wanted.codes[at]]
+        for at in range(wanted.indptr[row], wanted.indptr[row + 1]):
+            out[at] = sums[wanted.indices[at]]
 
 
 def mix_rows(left: Sparse, table: Floats) -> Floats:
@@ -141,8 +143,8 @@ def _mix_rows(left: Sparse, table: Floats, out: Floats) -> None:
     whole = width - width % WIDTH
     for row in range(len(out)):
         sums = address(out[row])
-        end = left.lists.starts[row + 1]
-        for at in range(left.lists.starts[row], end, 4):  # Four streams keep the memory busier.
+        end = left.lists.indptr[row + 1]
+        for at in range(left.lists.indptr[row], end, 4):  # Four streams keep the memory busier.
             a, times_a = _term(left, table, at, end)
             b, times_b = _term(left, table, at + 1, end)
             c, times_c = _term(left, table, at + 2, end)
@@ -158,4 +160,4 @@ def _mix_rows(left: Sparse, table: Floats, out: Floats) -> None:
 def _term(left: Sparse, table: Floats, at: int, end: int) -> tuple[Pointer, np.float32]:
     """Past the end, the last row counts for nothing."""
     last = min(at, end - 1)
-    return address(table[left.lists.codes[last]]), left.values[last] * np.float32(at < end)
+    return address(table[left.lists.indices[last]]), left.values[last] * np.float32(at < end)

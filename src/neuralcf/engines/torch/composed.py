@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from neuralcf.arrays import Weights
 from neuralcf.engines.cpu.threads import process_lock
-from neuralcf.engines.gpu.tensors import download
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.torch.encoders import Encoder
+from neuralcf.engines.torch.tensors import download
 from neuralcf.errors import SettingError
 
 

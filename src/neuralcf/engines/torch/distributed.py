@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
 
-from neuralcf.engines.team import Team, Value
+from neuralcf.engines.process_group import ProcessGroup, Value
 
 _JOBS = count()
 
@@ -22,9 +22,9 @@ def joined(device: torch.device | None) -> Iterator["ProcessTeam"]:
     on_gpu = device is not None and device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)
-    with _default_group("nccl" if on_gpu else "gloo"), closing(ProcessTeam()) as team:
-        yield team
-        dist.barrier(team.group)
+    with _default_group("nccl" if on_gpu else "gloo"), closing(ProcessTeam()) as group:
+        yield group
+        dist.barrier(group.group)
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def _backends_of(group: Any) -> list[Any]:
     return [group._get_backend(device) for device in group._device_types]
 
 
-class ProcessTeam(Team):
+class ProcessTeam(ProcessGroup):
     """It has a group of its own, whose threads end when it closes.
 
     Those of the default group may live on, since PyTorch's modules keep references to it. One that
@@ -70,12 +70,12 @@ class ProcessTeam(Team):
         dist.destroy_process_group(self.group)
         del self.group, backends
 
-    def everyone(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value, self.group)
         return values
 
-    def collected_at(self, rank: int, value: Value) -> list[Value]:
+    def gather(self, rank: int, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.size if self.rank == rank else []
         dist.gather_object(value, values or None, rank, self.group)
         return values

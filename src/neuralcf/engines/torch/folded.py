@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from neuralcf.arrays import Weights
 from neuralcf.engines.fields import Field
-from neuralcf.engines.gpu.tensors import download
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.engines.torch.composed import Composed
 from neuralcf.engines.torch.encoders import Encoder
 from neuralcf.engines.torch.networks import interact, parameters_from
+from neuralcf.engines.torch.tensors import download
 
 _SIDES = "user", "item"
 

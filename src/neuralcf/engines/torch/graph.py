@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neuralcf.arrays import Lists
+from neuralcf.arrays import CSR
 from neuralcf.engines.cpu.sparse import Sparse
-from neuralcf.engines.gpu.tensors import upload
 from neuralcf.engines.torch.encoders import Encoded, Encoder
+from neuralcf.engines.torch.tensors import upload
 
 
 class GraphEncoder(Encoder):
@@ -22,17 +22,17 @@ class GraphEncoder(Encoder):
     def __init__(self, sizes: tuple[int, int], width: int, spread: float, depth: int) -> None:
         super().__init__(sizes, (width, width), spread, {})
         self.sizes, self.depth = sizes, depth
-        self.connect(Lists.of_lengths(np.zeros(sizes[0], int), np.empty(0)))
+        self.connect(CSR.of_lengths(np.zeros(sizes[0], int), np.empty(0)))
 
-    def connect(self, seen: Lists) -> None:
+    def connect(self, seen: CSR) -> None:
         """Make `D^-1/2 A D^-1/2`, where the nodes are the users and then the items."""
         by_item = Sparse.of_ones(seen).transposed(self.sizes[1]).lists
-        edges = Lists.joined([Lists(seen.starts, seen.codes + np.int32(seen.size)), by_item])
+        edges = CSR.joined([CSR(seen.indptr, seen.indices + np.int32(seen.size)), by_item])
         scales = np.maximum(edges.lengths, 1).astype(np.float32) ** -0.5
         arrays = (
-            edges.starts,
-            edges.codes.astype(np.int64),
-            scales[edges.owners] * scales[edges.codes],
+            edges.indptr,
+            edges.indices.astype(np.int64),
+            scales[edges.rows] * scales[edges.indices],
         )
         for name, array in zip(("starts", "ends", "scales"), arrays, strict=True):
             self.register_buffer(name, upload(array, self.user.weight.device), persistent=False)

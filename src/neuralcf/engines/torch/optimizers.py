@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, optim
 
-from neuralcf.engines.cpu.touched import TouchedRows
+from neuralcf.engines.cpu.network.sparse_updates import SparseUpdates
 from neuralcf.engines.network import ADAM_DECAYS, EPSILON, RMSPROP_DECAY, Recipe
 
 _DENSE: dict[str, Callable[..., optim.Optimizer]] = {
@@ -22,7 +22,7 @@ class Optimizer:
         self.recipe, self.tables, self.steps = recipe, tables, torch.zeros(1)
         self.moments = [table.new_zeros(len(table), 2, table.shape[1]) for table in tables]
         self.compiled = [
-            TouchedRows(table.detach().numpy(), moments.numpy(), recipe) if table.is_cpu else None
+            SparseUpdates(table.detach().numpy(), moments.numpy(), recipe) if table.is_cpu else None
             for table, moments in zip(tables, self.moments, strict=True)
         ]
         """On a CPU, PyTorch takes several times as long to pick rows out and put them back."""

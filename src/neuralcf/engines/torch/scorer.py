@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from neuralcf.arrays import Array, Codes, Floats, Lists
+from neuralcf.arrays import CSR, Array, Codes, Floats
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.fields import Field
 from neuralcf.engines.scorer import VectorScorer
@@ -37,8 +37,8 @@ class TorchScorer(VectorScorer):
         rows, items = np.divmod(np.arange(len(users) * self.n_items), self.n_items)
         return self._scores(users, rows, items).reshape(len(users), self.n_items)
 
-    def listed(self, users: Codes, items: Lists) -> Floats:
-        return self._scores(users, items.owners, items.codes)
+    def listed(self, users: Codes, items: CSR) -> Floats:
+        return self._scores(users, items.rows, items.indices)
 
     def _scores(self, users: Codes, rows: Array, items: Array) -> Floats:
         width, scores = self.items.shape[2], np.empty(len(rows), np.float32)

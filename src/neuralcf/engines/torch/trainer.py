@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neuralcf.arrays import Array, Codes, Floats, Lists, Weights
+from neuralcf.arrays import CSR, Array, Codes, Floats, Weights
 from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.cpu.threads import spans
-from neuralcf.engines.gpu.graphs import Replay
-from neuralcf.engines.gpu.sampling import Sampler, Samples
-from neuralcf.engines.gpu.tensors import download, launching_on, upload
 from neuralcf.engines.network import Recipe
-from neuralcf.engines.team import Team
+from neuralcf.engines.process_group import ProcessGroup
 from neuralcf.engines.torch.composed import Composed, seeded
+from neuralcf.engines.torch.cuda_graphs import Replay
 from neuralcf.engines.torch.graph import GraphEncoder
 from neuralcf.engines.torch.objective import pairwise_losses, pointwise_losses
 from neuralcf.engines.torch.optimizers import Optimizer
+from neuralcf.engines.torch.sampling import Sampler, Samples
+from neuralcf.engines.torch.tensors import download, launching_on, upload
 from neuralcf.engines.torch.threads import torch_threads
 from neuralcf.engines.trainer import Trainer
 
@@ -38,19 +38,19 @@ class AutogradTrainer(Trainer):
         recipe: Recipe,
         device: Any,
         threads: int,
-        team: Team,
+        group: ProcessGroup,
         is_ours: bool = True,
     ) -> None:
         """Others' code may do anything in Python, which a replayed graph would leave out."""
         self.device = device or torch.device("cpu")
         self.model, self.recipe = model.to(self.device), recipe
-        self.threads, self.team = threads, team
+        self.threads, self.group = threads, group
         self.batch = max(1, recipe.batch_size // (1 + (recipe.loss == "bpr")))
         self.is_on_gpu, encoder = self.device.type == "cuda", model.encoder
         if not (recipe.dense_updates or isinstance(encoder, GraphEncoder)):
             for ids in encoder.user, encoder.item:
                 ids.sparse = (
-                    team.size > 1 or len(ids.weight) > _ROWS_A_BATCH_ROW * recipe.batch_size
+                    group.size > 1 or len(ids.weight) > _ROWS_A_BATCH_ROW * recipe.batch_size
                 )
         self.tables: list[Tensor] = [
             ids.weight for ids in (encoder.user, encoder.item) if ids.sparse
@@ -60,7 +60,7 @@ class AutogradTrainer(Trainer):
             one for one in learned if all(one is not t for t in self.tables)
         ]
         self.optimizer = Optimizer(recipe, self.dense, self.tables)
-        is_fixed = is_ours and team.size == 1 and not self.tables and recipe.optimizer == "adam"
+        is_fixed = is_ours and group.size == 1 and not self.tables and recipe.optimizer == "adam"
         self.replays = self.is_on_gpu and is_fixed
 
     def weights(self) -> Weights:
@@ -83,7 +83,7 @@ class AutogradTrainer(Trainer):
 
     def epoch(
         self,
-        seen: Lists,
+        seen: CSR,
         confidences: Floats,
         random: np.random.Generator,
         advance: Callable[[float], None],
@@ -92,10 +92,10 @@ class AutogradTrainer(Trainer):
         """With context, `seen` has a list for each user and occasion, which `askers` names."""
         n_items = len(self.model.encoder.item.weight)
         sampler = Sampler(seen, confidences, n_items, self.recipe, self.device)
-        total = self.team.total(sampler.rows)
+        total = self.group.total(sampler.rows)
         steps, loss = math.ceil(total / self.batch), torch.zeros((), device=self.device)
-        random = np.random.default_rng([new_key(random), self.team.rank])
-        share = math.ceil(sampler.rows / steps) if self.team.size > 1 else self.batch
+        random = np.random.default_rng([new_key(random), self.group.rank])
+        share = math.ceil(sampler.rows / steps) if self.group.size > 1 else self.batch
         lookup = None if askers is None else [upload(codes, self.device) for codes in askers]
         staged, replay = Samples.blank(self.batch * self.replays, self.device), Replay(self.device)
 
@@ -112,7 +112,7 @@ class AutogradTrainer(Trainer):
                 else:
                     step(batch)
                 advance(1 / steps)
-        return self.team.total(float(loss)) * self.batch / max(1, total)
+        return self.group.total(float(loss)) * self.batch / max(1, total)
 
     def _batches(
         self, sampler: Sampler, size: int, random: np.random.Generator
@@ -127,7 +127,7 @@ class AutogradTrainer(Trainer):
             yield from map(chunk.take, spans(whole, size))
             rest = chunk.take(slice(whole, None))
         yield from chain(
-            [rest] * bool(len(rest.users)), repeat(nothing) if self.team.size > 1 else ()
+            [rest] * bool(len(rest.users)), repeat(nothing) if self.group.size > 1 else ()
         )
 
     def find_gradients(self, batch: Samples, askers: list[Tensor] | None = None) -> Tensor:
@@ -150,14 +150,14 @@ class AutogradTrainer(Trainer):
             losses = pointwise_losses(recipe, scores, (batch.weights > 0).float())
         loss, scale = (losses * batch.weights.abs()).sum() / self.batch, 1 / self.batch
         if recipe.dense_updates:
-            paying, scale = (encoder.user.weight, encoder.item.weight), 1 / self.team.size
+            paying, scale = (encoder.user.weight, encoder.item.weight), 1 / self.group.size
         # What does not depend on the batch is paid once, not by every member.
         shared = (
-            self.model.penalty(recipe, paying[0], paying[1], scale * self.team.size)
-            / self.team.size
+            self.model.penalty(recipe, paying[0], paying[1], scale * self.group.size)
+            / self.group.size
         )
         (loss + shared).backward()  # type: ignore[no-untyped-call]
-        self.team.sum_gradients(self.dense, self.tables)
+        self.group.sum_gradients(self.dense, self.tables)
         return loss.detach()
 
     @contextmanager

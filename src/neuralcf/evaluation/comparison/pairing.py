@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.arrays import Array, Lists
+from neuralcf.arrays import CSR, Array
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import DataError
-from neuralcf.evaluation.protocols import Exam
+from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.io.saved_schema import read_test_rows
 from neuralcf.io.sources.files import rereadable
 from neuralcf.models.base import Model
-from neuralcf.models.learned import Known
 
 
 def read_shared_test_rows(models: Iterable[Model], source: Any, **options: Any) -> Interactions:
@@ -39,8 +39,8 @@ def read_shared_test_rows(models: Iterable[Model], source: Any, **options: Any) 
 
 
 def paired_exams(
-    training_data: Mapping[str, Known], test: Interactions, exclude_seen: bool
-) -> dict[str, Exam]:
+    training_data: Mapping[str, TrainingData], test: Interactions, exclude_seen: bool
+) -> dict[str, Evaluator]:
     """Return an exam for each model, all with the same users and the same test pairs.
 
     A pair that any model has seen is left out of the test and of every model's lists, so it is
@@ -66,7 +66,7 @@ def paired_exams(
         extra = pairs[~np.isin(pairs, seen_by_all)]
         is_leaked |= _mostly_test_pairs(extra, test_pairs, test.n_users, n_items)
     is_repeat = np.isin(test_pairs, excluded)
-    keep = ~is_repeat & ~is_leaked[test.seen.owners]
+    keep = ~is_repeat & ~is_leaked[test.seen.rows]
     if not keep.any():
         raise DataError(
             "between them the models have learned the test rows of every user: test on rows "
@@ -81,25 +81,25 @@ def paired_exams(
         users = known.user_ids.encode(test.user_ids.values)[excluded // n_items].astype(np.int64)
         items = known.item_ids.encode(item_ids.values)[excluded % n_items]
         keys = (users * known.n_items + items)[(users >= 0) & (items >= 0)]
-        lists = Lists.of_keys(keys, known.n_users, known.n_items)
+        lists = CSR.of_keys(keys, known.n_users, known.n_items)
         exams[label] = replace(exam, excluded=lists, counts=exam.counts | left_out)
     return exams
 
 
-def _exam_of(label: str, known: Known, test: Interactions, exclude_seen: bool) -> Exam:
+def _exam_of(label: str, known: TrainingData, test: Interactions, exclude_seen: bool) -> Evaluator:
     try:
-        return Exam.set(known, test, exclude_seen=exclude_seen)
+        return Evaluator.prepare(known, test, exclude_seen=exclude_seen)
     except DataError as error:
         raise DataError(f"{label}: {error}") from error
 
 
-def _seen_pairs(known: Known, user_ids: IdMap, item_ids: IdMap) -> Array:
+def _seen_pairs(known: TrainingData, user_ids: IdMap, item_ids: IdMap) -> Array:
     """Return the training pairs of the users in `user_ids`, as keys in the codes of these maps."""
     codes = known.user_ids.encode(user_ids.values)
     users = np.flatnonzero(codes >= 0)
     seen = known.seen.take(codes[users])
-    items = item_ids.encode(known.item_ids.values)[seen.codes]
-    return np.unique(users[seen.owners] * len(item_ids) + items)
+    items = item_ids.encode(known.item_ids.values)[seen.indices]
+    return np.unique(users[seen.rows] * len(item_ids) + items)
 
 
 def _mostly_test_pairs(extra: Array, test_pairs: Array, n_users: int, n_items: int) -> Array:

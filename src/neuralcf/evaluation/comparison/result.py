@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from neuralcf.access import Access
 from neuralcf.arrays import Array
 from neuralcf.checks import not_negative
-from neuralcf.engines.cpu.top_k import top_k
+from neuralcf.engines.cpu.ranking.top_k import top_k
 from neuralcf.errors import DataError, SettingError
 from neuralcf.evaluation.candidates import label_named
 from neuralcf.evaluation.comparison.users import NamedList, Sample, activity_bands, sample_lists
 from neuralcf.evaluation.intervals import Interval
 from neuralcf.evaluation.metrics import coverage, popularity_bias, title
-from neuralcf.evaluation.protocols import Exam
+from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath, replacing
 from neuralcf.models.base import Model
@@ -53,7 +53,7 @@ class Entry:
     def measured(
         cls,
         model: Model,
-        exam: Exam,
+        exam: Evaluator,
         sample_rows: Array,
         k: int,
         threads: int,
@@ -62,7 +62,7 @@ class Entry:
         """Measure a trained model, and keep the lists of the test users at `sample_rows`."""
         known = model.known_
         # The exam goes first, so that loading compiled code is not timed as recommending.
-        evaluation = exam.grade(model, k, threads)
+        evaluation = exam.evaluate(model, k, threads)
         started = time.perf_counter()
         # The lists that users would get: the exam's may be drawn from sampled negatives.
         lists = top_k(model.scorer_, exam.users, k, threads, excluded=exam.excluded).items
@@ -71,7 +71,7 @@ class Entry:
             model=model.but(),
             evaluation=evaluation,
             coverage=coverage(lists, known.n_items, k),
-            popularity_bias=popularity_bias(lists, exam.targets.codes, known.popularity),
+            popularity_bias=popularity_bias(lists, exam.targets.indices, known.popularity),
             fit_seconds=fit_seconds,
             recommend_seconds=recommend_seconds,
             history=model.history_,

@@ -8,8 +8,8 @@ import numpy as np
 
 from neuralcf.arrays import Array
 from neuralcf.data.ids import spell
-from neuralcf.evaluation.protocols import Exam
-from neuralcf.models.learned import Known
+from neuralcf.data.training_data import TrainingData
+from neuralcf.evaluation.protocols import Evaluator
 
 _BANDS = 5
 _ITEMS_SHOWN = 10
@@ -17,7 +17,7 @@ _ITEMS_SHOWN = 10
 NamedList: TypeAlias = list[tuple[str, bool]]
 
 
-def history_lengths(exam: Exam, known: Known) -> Array:
+def history_lengths(exam: Evaluator, known: TrainingData) -> Array:
     """How many items each test user has in training."""
     lengths = np.zeros(len(exam.user_ids), np.int64)
     lengths[exam.rankable] = known.seen.lengths[exam.users]
@@ -35,7 +35,7 @@ def activity_bands(lengths: Array) -> dict[str, Array]:
     return bands
 
 
-def sample_rows(exams: Iterable[Exam], count: int, random_state: int) -> Array:
+def sample_rows(exams: Iterable[Evaluator], count: int, random_state: int) -> Array:
     """Draw test users for whom every exam has a known test item, as places in `user_ids`.
 
     They are drawn before any model is measured, so that none is flattered.
@@ -45,11 +45,13 @@ def sample_rows(exams: Iterable[Exam], count: int, random_state: int) -> Array:
     return np.random.default_rng(random_state).permutation(rows)[:count]
 
 
-def sample_lists(rows: Array, exam: Exam, known: Known, lists: Array) -> list[NamedList]:
+def sample_lists(
+    rows: Array, exam: Evaluator, known: TrainingData, lists: Array
+) -> list[NamedList]:
     """Name the items in the sampled users' lists. `lists` has a row for each of `exam.users`."""
     named = []
     for place in _places(rows, exam):
-        targets = exam.targets.take(np.array([place])).codes
+        targets = exam.targets.take(np.array([place])).indices
         top = lists[place, :_ITEMS_SHOWN]
         named.append([(_name(known, item), item in targets) for item in top[top >= 0]])
     return named
@@ -69,13 +71,15 @@ class Sample(NamedTuple):
     """Each model's recommendations, and whether each is a test item."""
 
     @classmethod
-    def each_of(cls, rows: Array, exam: Exam, known: Known, show_user_ids: bool) -> "list[Sample]":
+    def each_of(
+        cls, rows: Array, exam: Evaluator, known: TrainingData, show_user_ids: bool
+    ) -> "list[Sample]":
         """Return the sampled users' histories and test items, as yet without any model's lists."""
         samples = []
         for place in _places(rows, exam):
             user = exam.users[[place]]
-            targets = exam.targets.take(np.array([place])).codes
-            newest = list(dict.fromkeys(known.histories.timeline.lists.take(user).codes[::-1]))
+            targets = exam.targets.take(np.array([place])).indices
+            newest = list(dict.fromkeys(known.histories.timeline.lists.take(user).indices[::-1]))
             sample = cls(
                 user=spell(known.user_ids.take(user)[0]) if show_user_ids else None,
                 history=[_name(known, item) for item in newest[:_ITEMS_SHOWN]],
@@ -88,11 +92,11 @@ class Sample(NamedTuple):
         return samples
 
 
-def _places(rows: Array, exam: Exam) -> Array:
+def _places(rows: Array, exam: Evaluator) -> Array:
     """Turn places in `exam.user_ids` into places in `exam.users`, which has only known users."""
     return np.asarray(np.cumsum(exam.rankable)[rows] - 1)
 
 
-def _name(known: Known, item: int) -> str:
+def _name(known: TrainingData, item: int) -> str:
     given = "" if known.item_names is None else known.item_names[item]
     return given or spell(known.item_ids.values[item])

@@ -9,14 +9,14 @@ import numpy as np
 
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_pairs
+from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import DataError, NeuralCFError, NeuralCFWarning
 from neuralcf.evaluation.candidates import one_line
-from neuralcf.evaluation.protocols import Exam
+from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.tuning.journal import Journal, Trial
 from neuralcf.evaluation.tuning.proposals import Proposal
 from neuralcf.evaluation.tuning.spaces import changed
 from neuralcf.models.base import Model
-from neuralcf.models.learned import Known
 from neuralcf.training.run import Record
 from neuralcf.training.validation import some_users
 
@@ -29,14 +29,14 @@ class _PrunedError(Exception):
     pass
 
 
-def validation_split(events: Interactions, random_state: int) -> tuple[Interactions, Exam]:
+def validation_split(events: Interactions, random_state: int) -> tuple[Interactions, Evaluator]:
     """The rows that trials learn from, and an exam on some users' newest items."""
     random = np.random.default_rng([random_state, *b"tune"])
     held = some_users(events, newest_pairs(events, random), random)
     if not held.any():
         raise DataError("no user has two different items, so there is nothing to validate on")
     rest = events.select(~held)
-    return rest, Exam.set(Known.of(rest), events.select(held))
+    return rest, Evaluator.prepare(TrainingData.of(rest), events.select(held))
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Bench:
 
     model: Model
     rows: Interactions
-    exam: Exam
+    exam: Evaluator
     k: int
     metric: str
     deadline: float
@@ -57,7 +57,7 @@ class Bench:
         started, figure, why = time.monotonic(), None, None
         try:
             model = self._fitted(changed(self.model, journal.settled, proposal.settings), proposal)
-            figure, state = self.exam.grade(model, self.k, self.threads)[self.metric], "complete"
+            figure, state = self.exam.evaluate(model, self.k, self.threads)[self.metric], "complete"
             journal.settled = journal.settled or model.settled(model.chosen_).saved_settings()
         except _PrunedError:
             state = "pruned"

@@ -19,7 +19,7 @@ from neuralcf.evaluation.tuning.spaces import changed, space_of
 from neuralcf.evaluation.tuning.trials import Bench, OutOfTimeError, validation_split
 from neuralcf.files import FilePath
 from neuralcf.io import read
-from neuralcf.models.featuring import featured, read_tables
+from neuralcf.training.feature_tables import featured, read_tables
 from neuralcf.training.run import Run, console_for, thread_count
 
 _USUAL_BUDGET = "10m"

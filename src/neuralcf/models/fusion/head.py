@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neuralcf.arrays import Array, Weights
-from neuralcf.engines.cpu.evidence import Evidence
-from neuralcf.engines.cpu.head_trainer import Cases, HeadTrainer, cases_of
+from neuralcf.engines.cpu.fusion.features import FeatureBuilder
+from neuralcf.engines.cpu.fusion.ranker_trainer import RankerTrainer, RankingGroups, ranking_groups
 from neuralcf.engines.cpu.threads import in_parallel, spans
 from neuralcf.models.fusion.holdout import Question
 from neuralcf.training.run import Run
@@ -46,7 +46,7 @@ def plain_blend(is_score: Array, random: np.random.Generator) -> Weights:
 
 @dataclass(frozen=True)
 class HeadSearch:
-    cases: Cases
+    cases: RankingGroups
     question: str
     owners: Array
     """The part that each feature comes from; an empty name for a signal."""
@@ -55,21 +55,29 @@ class HeadSearch:
 
     @classmethod
     def over(
-        cls, evidence: Evidence, owners: Array, name: str, question: Question, seed: int, run: Run
+        cls,
+        evidence: FeatureBuilder,
+        owners: Array,
+        name: str,
+        question: Question,
+        seed: int,
+        run: Run,
     ) -> "HeadSearch":
         users, targets, barred = question[:3]
 
-        def collect(span: slice) -> Cases:
+        def collect(span: slice) -> RankingGroups:
             which, random = (
                 np.arange(span.start, span.stop),
                 np.random.default_rng([seed, span.start]),
             )
             advance(len(which) / len(users))
-            return cases_of(evidence, users[span], targets.take(which), barred.take(which), random)
+            return ranking_groups(
+                evidence, users[span], targets.take(which), barred.take(which), random
+            )
 
         with run.bar("Fusion: scoring the held-out rows") as advance:
             cases = in_parallel(collect, spans(len(users), evidence.users_a_job), run.threads)
-        return cls(Cases.joined(cases), name, owners, seed, run.threads)
+        return cls(RankingGroups.joined(cases), name, owners, seed, run.threads)
 
     def fit(self, parts: list[str]) -> Weights:
         """The mean of a few heads, which take these parts' features and the signals."""
@@ -101,7 +109,7 @@ class HeadSearch:
     def alone(self, part: str) -> float:
         """The NDCG of a part's best score, with no head."""
         users, best = np.arange(len(self.cases.positives)), 0.0
-        trainer = HeadTrainer(self.cases, self.owners == part, _HIDDEN, 0.0)
+        trainer = RankerTrainer(self.cases, self.owners == part, _HIDDEN, 0.0)
         for feature in np.flatnonzero(self.owners == part):
             only = np.arange(len(self.owners)) == feature
             trainer.load(plain_blend(only, np.random.default_rng(0)))
@@ -111,10 +119,10 @@ class HeadSearch:
     def _inputs(self, parts: list[str]) -> Array:
         return np.isin(self.owners, [*parts, ""])
 
-    def _train(self, inputs: Array, users: Array, most_steps: int | None = None) -> HeadTrainer:
+    def _train(self, inputs: Array, users: Array, most_steps: int | None = None) -> RankerTrainer:
         """Few users give few steps, which keeps the head near the plain blend."""
         random, (steps, rate, l2) = np.random.default_rng(self.seed), _SCHEDULES[self.question]
-        trainer = HeadTrainer(self.cases, inputs, _HIDDEN, l2 / len(users))
+        trainer = RankerTrainer(self.cases, inputs, _HIDDEN, l2 / len(users))
         trainer.load(plain_blend(inputs & (self.owners != ""), random))
         most = (most_steps or steps) * _BATCH
         epochs = min(max(_FEWEST_EPOCHS, len(users) // _USERS_AN_EPOCH), 1 + most // len(users))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes, Lists, tally
+from neuralcf.arrays import CSR, Array, Codes, bincount
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_rows
 from neuralcf.errors import SettingError
@@ -43,16 +43,16 @@ def _period(events: Interactions) -> Array | None:
     """Everyone's latest rows go, or the signals of what is popular lately would see the future."""
     if not events.has_order:
         return None
-    shares = np.cumsum(tally(events.moments, len(events.clock))[::-1])[::-1] / len(events)
+    shares = np.cumsum(bincount(events.moments, len(events.clock))[::-1])[::-1] / len(events)
     period = (shares <= np.clip(shares[-1], _PERIOD_SHARE, _LONGEST_PERIOD))[events.moments]
-    later = tally(events.users[period], events.n_users)
+    later = bincount(events.users[period], events.n_users)
     returning = np.count_nonzero((later > 0) & (later < events.by_user.lengths))
     return period if returning >= _FEWEST_USERS else None
 
 
 def _newest(events: Interactions, among: Array, random: np.random.Generator) -> Array:
     """Each user's newest row of those that `among` marks, which are the older, and its copies."""
-    counts, users = tally(events.users[among], events.n_users), events.users
+    counts, users = bincount(events.users[among], events.n_users), events.users
     newest, same = newest_rows(events, random, among), (counts > 1)[users]
     for column in events.items, events.moments:
         same &= column == column[newest][users]
@@ -76,8 +76,8 @@ class Question(NamedTuple):
     """For each user, the items to rank high and the items that are no rivals to them."""
 
     users: Codes
-    targets: Lists
-    barred: Lists
+    targets: CSR
+    barred: CSR
     repeating: bool
     """People take things again, so their own items compete too."""
     answered: Array
@@ -94,9 +94,9 @@ def questions_of(
     for name, rows in held.items():
         asked = some_users(events, rows & (rest.seen.lengths > 0)[events.users], random)
         answers = events.masked(asked).seen
-        again = rest.seen.has(answers.owners, answers.codes, n_items)
+        again = rest.seen.has(answers.rows, answers.indices, n_items)
         repeating = name == takes_repeats and bool(again.sum() > _LEAST_REPEATS * len(again))
-        sampled = random.random(len(again)) * answers.lengths[answers.owners] < _MOST_TARGETS
+        sampled = random.random(len(again)) * answers.lengths[answers.rows] < _MOST_TARGETS
         targets = answers.where(sampled & (repeating | ~again))
         users = np.flatnonzero(targets.lengths).astype(np.int32)
         if len(users) >= _FEWEST_USERS:

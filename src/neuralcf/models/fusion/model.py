@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from neuralcf.archive import prefixed, under
 from neuralcf.arrays import Array, Floats, Weights
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.evidence import Evidence
+from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.engines.cpu.fusion.features import FeatureBuilder
 from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.logistic import fit_logistic
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError
 from neuralcf.extras import import_extra
 from neuralcf.models.base import Model
-from neuralcf.models.change import Change
-from neuralcf.models.file_format import require, require_floats
 from neuralcf.models.fusion import parts as part_models
 from neuralcf.models.fusion.head import HeadSearch, choose_parts, plain_blend
 from neuralcf.models.fusion.holdout import Question, hold_out, questions_of
@@ -27,8 +25,10 @@ from neuralcf.models.fusion.parts import Trained
 from neuralcf.models.fusion.scoring import evidence_of, fusion_scorer, heads_in, is_shortlisted
 from neuralcf.models.fusion.signals import repeats_of, signals_of
 from neuralcf.models.fusion.sizing import sized, usual_parts
-from neuralcf.models.learned import Known, Learned
+from neuralcf.persistence.archive import prefixed, under
+from neuralcf.persistence.layout import require, require_floats
 from neuralcf.text import table
+from neuralcf.training.delta import Delta
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
@@ -66,7 +66,7 @@ class Fusion(Model):
         columns = ["part", "alone", "without", "gain", "kept"]
         return pd.DataFrame(self.chosen_["contributions"], columns=columns)
 
-    def learn(self, events: Interactions, run: Run) -> Learned:
+    def learn(self, events: Interactions, run: Run) -> FitResult:
         random = self.generator("Fusion")
         held = hold_out(events, self.horizon, random)
         marks = np.any(list(held.values()), axis=0)
@@ -94,9 +94,11 @@ class Fusion(Model):
         weights, chosen = _joined(trained)
         heads |= repeats_of(events) if "repeats" in heads else {}
         chosen |= {"validation": figure, "contributions": report}
-        return Learned(weights | signals | heads, blend.history, chosen)
+        return FitResult(weights | signals | heads, blend.history, chosen)
 
-    def _blend(self, trained: dict[str, Trained], signals: Weights, known: Known) -> Learned:
+    def _blend(
+        self, trained: dict[str, Trained], signals: Weights, known: TrainingData
+    ) -> FitResult:
         """The parts as they are, counting equally."""
         weights, chosen = _joined(trained)
         scores = sum(part_models.score_count(n, p.model, known) for n, p in trained.items())
@@ -104,7 +106,7 @@ class Fusion(Model):
         head = prefixed("next", plain_blend(is_score, self.generator("blend")))
         history = [record for part in trained.values() for record in part.history]
         chosen |= {"validation": None, "contributions": []}
-        return Learned(weights | signals | head, history, chosen)
+        return FitResult(weights | signals | head, history, chosen)
 
     def _learn_heads(
         self,
@@ -124,7 +126,9 @@ class Fusion(Model):
             for name, question in questions.items()
         }
         needed = (
-            list(trained) if self.parts else ["features", *["itemknn"] * bool(evidence.shortlister)]
+            list(trained)
+            if self.parts
+            else ["features", *["itemknn"] * bool(evidence.candidate_generator)]
         )
         figure, report = choose_parts(searches.values(), list(trained), needed)
         for name, search in searches.items():
@@ -151,15 +155,15 @@ class Fusion(Model):
             for name, own in _settings_of(parts).items()
         }
 
-    def relearn(self, weights: Weights, change: Change, run: Run) -> Weights:
+    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
         """The parts and the signals take in the new rows. The heads stay as they are."""
         weights = self._renewed(weights, change, partial(part_models.relearn, run=run))
         return weights | repeats_of(change.events) if "repeats" in weights else weights
 
-    def grown(self, weights: Weights, change: Change) -> Weights:
+    def grown(self, weights: Weights, change: Delta) -> Weights:
         return self._renewed(weights, change, lambda _, model, *given: model.grown(*given))
 
-    def _renewed(self, weights: Weights, change: Change, renew: Callable[..., Weights]) -> Weights:
+    def _renewed(self, weights: Weights, change: Delta, renew: Callable[..., Weights]) -> Weights:
         weights = weights | signals_of(change.events)
         for name, model in self._models(self.parts).items():
             part = renew(name, model, under(name, weights), part_models.change_for(name, change))
@@ -167,26 +171,26 @@ class Fusion(Model):
             weights |= prefixed(name, part)
         return weights
 
-    def make_scorer(self, weights: Weights, known: Known) -> Scorer:
+    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
         return fusion_scorer(self._evidence(weights, known)[0], weights, known)
 
-    def _evidence(self, weights: Weights, known: Known) -> tuple[Evidence, Array]:
+    def _evidence(self, weights: Weights, known: TrainingData) -> tuple[FeatureBuilder, Array]:
         return evidence_of(self._models(self.parts), self.shortlist, weights, known)
 
-    def _with_vectors(self, known: Known) -> list[str]:
+    def _with_vectors(self, known: TrainingData) -> list[str]:
         """The parts that have any, the most telling first."""
         order = [*["features"] * ("item" in known.features), "ials", "mf", "history"]
         return [name for name in order if name in _settings_of(self.parts)]
 
-    def has_telling_vectors(self, known: Known) -> bool:
+    def has_telling_vectors(self, known: TrainingData) -> bool:
         return bool(self._with_vectors(known))
 
-    def vectors(self, weights: Weights, known: Known, side: str) -> Floats:
+    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
         for name in self._with_vectors(known):
             return self._models(self.parts)[name].vectors(under(name, weights), known, side)
         return super().vectors(weights, known, side)
 
-    def check_weights(self, weights: Weights, known: Known) -> None:
+    def check_weights(self, weights: Weights, known: TrainingData) -> None:
         require(self.parts and heads_in(weights), "the list of parts and heads")
         models = self._models(self.parts)
         for name, model in models.items():
@@ -196,7 +200,7 @@ class Fusion(Model):
         shapes: dict[str, tuple[int, ...]]
         shapes = {"user_signals": (users, known.n_users), "item_signals": (items, known.n_items)}
         shapes |= {"returning": (users + 1,)} if len(heads_in(weights)) > 1 else {}
-        shapes |= {"repeats": known.seen.codes.shape} if "repeats" in weights else {}
+        shapes |= {"repeats": known.seen.indices.shape} if "repeats" in weights else {}
         require_floats(weights, shapes.items())
         width = users + items + ("repeats" in weights) * (1 + bool(known.times))
         width += sum(part_models.score_count(*part, known) for part in models.items())

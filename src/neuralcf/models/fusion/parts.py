@@ -7,26 +7,26 @@ from functools import partial
 
 import numpy as np
 
-from neuralcf.arrays import Lists, Weights
+from neuralcf.arrays import CSR, Weights
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.sequences import shuffled
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.history.kernels import shuffled
+from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights
 from neuralcf.engines.cpu.threads import in_parallel, weighed_spans
-from neuralcf.engines.cpu.votes import Voters
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.base import Model
-from neuralcf.models.change import Change
 from neuralcf.models.ease import EASE
-from neuralcf.models.featuring import bare
 from neuralcf.models.fusion.sizing import effort_for
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
 from neuralcf.models.iterative import IterativeModel
-from neuralcf.models.learned import Known
 from neuralcf.models.mf import MF
 from neuralcf.models.neighbours import NeighbourModel
 from neuralcf.models.neumf import NeuMF
+from neuralcf.training.delta import Delta
+from neuralcf.training.feature_tables import bare
 from neuralcf.training.run import Record, Run
 from neuralcf.training.validation import Validation
 
@@ -49,12 +49,12 @@ _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
 _ROWS_A_JOB = 1 << 18
 
 
-def known_to(name: str, known: Known) -> Known:
+def known_to(name: str, known: TrainingData) -> TrainingData:
     """Only the part called "features" is told of them."""
     return replace(known, features={}) if known.features and name != "features" else known
 
 
-def score_count(name: str, model: Model, known: Known) -> int:
+def score_count(name: str, model: Model, known: TrainingData) -> int:
     """With times, a neighbour model also scores recent histories; `nearby` scores only those."""
     if known.times is None or not isinstance(model, NeighbourModel):
         return 1
@@ -62,12 +62,19 @@ def score_count(name: str, model: Model, known: Known) -> int:
 
 
 def scorers_of(
-    name: str, model: Model, weights: Weights, known: Known, voters: list[Voters]
+    name: str,
+    model: Model,
+    weights: Weights,
+    known: TrainingData,
+    history_weights: list[HistoryWeights],
 ) -> list[Scorer]:
     """`voters` are the whole histories and then, with times, the recent ones."""
     if not isinstance(model, NeighbourModel):
         return [model.make_scorer(weights, known_to(name, known))]
-    return [model.scorer_over(rows, weights) for rows in voters[-score_count(name, model, known) :]]
+    return [
+        model.scorer_over(rows, weights)
+        for rows in history_weights[-score_count(name, model, known) :]
+    ]
 
 
 @dataclass(frozen=True)
@@ -114,11 +121,11 @@ def train(
     return Trained(model, weights, [], partial(learn, events) if validation else None)
 
 
-def change_for(name: str, change: Change) -> Change:
+def change_for(name: str, change: Delta) -> Delta:
     return change.bare() if change.after.features and name != "features" else change
 
 
-def relearn(name: str, model: Model, weights: Weights, change: Change, run: Run) -> Weights:
+def relearn(name: str, model: Model, weights: Weights, change: Delta, run: Run) -> Weights:
     if name == "nearby":
         return model.learn(_stretches(change.events, model.generator(name), run), run).weights
     return model.relearn(weights, change, run)
@@ -128,13 +135,13 @@ def _stretches(events: Interactions, random: np.random.Generator, run: Run) -> I
     """Overlapping runs of each user's rows, each as a user: what goes together in time."""
     everyone = shuffled(events.timeline, random)
 
-    def cut(users: slice) -> Lists:
+    def cut(users: slice) -> CSR:
         lists = everyone.take(np.arange(users.start, users.stop))
-        place = np.arange(len(lists.codes)) - np.repeat(lists.starts[:-1], lists.lengths)
+        place = np.arange(len(lists.indices)) - np.repeat(lists.indptr[:-1], lists.lengths)
         begins = [(place == 0) | (place % _STRETCH == shift) for shift in (0, _STRETCH // 2)]
         runs = np.cumsum(np.concatenate(begins)) - 1
-        keys = runs * events.n_items + np.tile(lists.codes, 2)
-        return Lists.of_keys(keys, runs.max(initial=-1) + 1, events.n_items)
+        keys = runs * events.n_items + np.tile(lists.indices, 2)
+        return CSR.of_keys(keys, runs.max(initial=-1) + 1, events.n_items)
 
-    seen = Lists.joined(in_parallel(cut, weighed_spans(everyone.lengths, _ROWS_A_JOB), run.threads))
-    return Interactions(seen.owners, seen.codes, IdMap(np.arange(seen.size)), events.item_ids)
+    seen = CSR.joined(in_parallel(cut, weighed_spans(everyone.lengths, _ROWS_A_JOB), run.threads))
+    return Interactions(seen.rows, seen.indices, IdMap(np.arange(seen.size)), events.item_ids)

@@ -4,19 +4,19 @@ from functools import partial
 
 import numpy as np
 
-from neuralcf.archive import under
 from neuralcf.arrays import Array, Floats, Weights
-from neuralcf.engines.cpu.evidence import Evidence, StandIn
-from neuralcf.engines.cpu.fusion import Expert, FusionScorer
-from neuralcf.engines.cpu.shortlist import Shortlister
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.fusion.features import FeatureBuilder, StandIn
+from neuralcf.engines.cpu.fusion.scoring import Expert, FusionScorer
+from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, by_recency, equally
+from neuralcf.engines.cpu.ranking.candidates import CandidateGenerator
 from neuralcf.engines.cpu.sparse import Sparse
-from neuralcf.engines.cpu.votes import Voters, by_recency, equally
 from neuralcf.engines.logistic import logistic
-from neuralcf.models import file_format
 from neuralcf.models.base import Model
 from neuralcf.models.fusion.parts import RECENT_DECAYS, scorers_of
 from neuralcf.models.fusion.signals import guest_signals, repeat_scorers
-from neuralcf.models.learned import Known
+from neuralcf.persistence import layout
+from neuralcf.persistence.archive import under
 from neuralcf.timeline import Histories
 
 _NEGLIGIBLE = 1e-3
@@ -34,32 +34,34 @@ def heads_in(weights: Weights) -> list[str]:
 
 
 def evidence_of(
-    parts: dict[str, Model], shortlist: int | None, weights: Weights, known: Known
-) -> tuple[Evidence, Array]:
+    parts: dict[str, Model], shortlist: int | None, weights: Weights, known: TrainingData
+) -> tuple[FeatureBuilder, Array]:
     """What the head is told, and which part each feature comes from."""
     recent = [partial(_recent, decay) for decay in RECENT_DECAYS if known.times]
-    voters = [Voters.of(known.histories, equally)]
-    voters += [Voters.of(known.histories, rule) for rule in recent]
+    history_weights = [HistoryWeights.of(known.histories, equally)]
+    history_weights += [HistoryWeights.of(known.histories, rule) for rule in recent]
     scorers = {
-        name: scorers_of(name, model, under(name, weights), known, voters)
+        name: scorers_of(name, model, under(name, weights), known, history_weights)
         for name, model in parts.items()
     }
-    shortlister = None
+    candidate_generator = None
     if "itemknn" in scorers and shortlist and is_shortlisted(shortlist, known.n_items):
-        similar = file_format.unpack_sparse("itemknn.similar", weights)
+        similar = layout.unpack_sparse("itemknn.similar", weights)
         sizes = shortlist, shortlist // 5
-        shortlister = Shortlister.over(known.histories, similar, known.by_popularity, *sizes)
+        candidate_generator = CandidateGenerator.over(
+            known.histories, similar, known.by_popularity, *sizes
+        )
     owners = [name for name, several in scorers.items() for _ in several]
     stand_in = None
     if "features" in parts:
         stand_in = StandIn(owners.index("features"), known.seen.lengths == 0, known.popularity == 0)
-    evidence = Evidence(
+    evidence = FeatureBuilder(
         scores=[scorer for several in scorers.values() for scorer in several],
         pair_signals=repeat_scorers(weights["repeats"], known) if "repeats" in weights else [],
         item_signals=weights["item_signals"],
         user_signals=weights["user_signals"],
         signals_of=guest_signals(known, len(weights["user_signals"])),
-        shortlister=shortlister,
+        candidate_generator=candidate_generator,
         stand_in=stand_in,
     )
     return evidence, np.array(owners + [""] * (evidence.width - len(owners)))
@@ -69,7 +71,7 @@ def _recent(decay: float, histories: Histories) -> Sparse:
     return by_recency(decay, histories).above(_NEGLIGIBLE)
 
 
-def fusion_scorer(evidence: Evidence, weights: Weights, known: Known) -> FusionScorer:
+def fusion_scorer(evidence: FeatureBuilder, weights: Weights, known: TrainingData) -> FusionScorer:
     shares = dict.fromkeys(heads_in(weights), _whole)
     if len(shares) > 1:
         chances = partial(logistic, weights["returning"])

@@ -5,13 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from neuralcf.arrays import Array, Floats, Lists, Weights, popularity, tally
+from neuralcf.arrays import CSR, Array, Floats, Weights, bincount, popularity
 from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.neighbours.scoring import (
+    HistoryWeights,
+    SparseNeighbourScorer,
+    by_recency,
+)
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import once
-from neuralcf.engines.cpu.votes import SparseNeighbourScorer, Voters, by_recency
 from neuralcf.engines.scorer import Scorer
-from neuralcf.models.learned import Known
 from neuralcf.timeline import Histories
 
 _TREND_SPANS = (0.03, 0.15)  # Shares of the log's rows, back from its end.
@@ -25,17 +29,17 @@ def signals_of(events: Interactions) -> Weights:
     fame = np.log1p(counts)
     activity, taste = _habits(seen, fame)
     # With one average user added, for the items that have none.
-    fans = tally(seen.codes, n_items, np.repeat(activity.astype(np.float32), seen.lengths))
+    fans = bincount(seen.indices, n_items, np.repeat(activity.astype(np.float32), seen.lengths))
     items, users = [fame, (fans + activity.mean()) / (counts + 1)], [activity, taste]
     if events.has_order:
-        (lists, moments), rows = events.timeline, tally(events.items, n_items)
-        sizes = tally(moments, len(events.clock))
+        (lists, moments), rows = events.timeline, bincount(events.items, n_items)
+        sizes = bincount(moments, len(events.clock))
         ages = (1 - (np.cumsum(sizes) - sizes / 2) / len(events)).astype(np.float32)[moments]
         for span in _TREND_SPANS:
-            lately = tally(lists.codes, n_items, np.exp(ages / np.float32(-span))) / span
+            lately = bincount(lists.indices, n_items, np.exp(ages / np.float32(-span))) / span
             items.append(np.log((lately + 5) / (rows + 5)))
         items.append(np.log((rows + 5) / (counts + 5)))  # How often it is taken again.
-        ties, ends = events.timeline.ties(), lists.starts[1:]
+        ties, ends = events.timeline.ties(), lists.indptr[1:]
         absence = np.where(lists.lengths > 0, ages[ends - 1], 1)
         last_basket = ends - ties[np.searchsorted(ties, ends) - 1]
         users += [np.log(absence + 0.01), np.log(np.maximum(last_basket, 1))]
@@ -45,7 +49,7 @@ def signals_of(events: Interactions) -> Weights:
     }
 
 
-def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
+def guest_signals(known: TrainingData, count: int) -> Callable[[Histories], Floats]:
     """A history tells nothing of absences or baskets, so there a guest counts as average."""
 
     @once
@@ -61,9 +65,9 @@ def guest_signals(known: Known, count: int) -> Callable[[Histories], Floats]:
     return signals
 
 
-def _habits(seen: Lists, fame: Array) -> Array:
+def _habits(seen: CSR, fame: Array) -> Array:
     """Each user's activity, and taste for hits."""
-    taste = tally(seen.owners, seen.size, fame[seen.codes]) / np.maximum(seen.lengths, 1)
+    taste = bincount(seen.rows, seen.size, fame[seen.indices]) / np.maximum(seen.lengths, 1)
     return np.array([np.log1p(seen.lengths), taste])
 
 
@@ -86,15 +90,17 @@ def repeats_of(events: Interactions) -> Weights:
     return {"repeats": counts.astype(np.float32)}
 
 
-def repeat_scorers(counts: Array, known: Known) -> list[Scorer]:
+def repeat_scorers(counts: Array, known: TrainingData) -> list[Scorer]:
     """How often and, with times, how lately the user has had the item itself."""
 
     def counted(guests: Histories) -> Sparse:
         rows = np.unique(guests.timeline.lists.keys(known.n_items), return_counts=True)[1]
         return Sparse(guests.seen, rows.astype(np.float32))
 
-    itself = Sparse.of_ones(Lists.each_itself(known.n_items))
-    voters = [Voters(Sparse(known.seen, counts).take, counted)]
+    itself = Sparse.of_ones(CSR.each_itself(known.n_items))
+    history_weights = [HistoryWeights(Sparse(known.seen, counts).take, counted)]
     if known.times:
-        voters.append(Voters.of(known.histories, partial(by_recency, _REPEAT_DECAY)))
-    return [SparseNeighbourScorer(one, itself) for one in voters]
+        history_weights.append(
+            HistoryWeights.of(known.histories, partial(by_recency, _REPEAT_DECAY))
+        )
+    return [SparseNeighbourScorer(one, itself) for one in history_weights]

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.history_trainer import examples_of
-from neuralcf.engines.cpu.neighbours import walk_size
+from neuralcf.engines.cpu.history.trainer import examples_of
+from neuralcf.engines.cpu.neighbours.similarities import walk_size
 from neuralcf.models.base import Model
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
@@ -19,7 +19,7 @@ _MOST_WEIGHTS, _FEWEST_FACTORS = 60_000_000, 64
 
 def effort_for(events: Interactions) -> float:
     """The share of the usual epochs. The work then grows with the cube root of the pairs."""
-    return min(1.0, math.pow(_FULL_EFFORT_PAIRS / len(events.seen.codes), 2 / 3))
+    return min(1.0, math.pow(_FULL_EFFORT_PAIRS / len(events.seen.indices), 2 / 3))
 
 
 def usual_parts(events: Interactions) -> list[str]:

@@ -1,0 +1,1 @@
+"""Fusion's feature matrix and ranker."""

@@ -1,0 +1,107 @@
+"""Learning item-to-item weights: nearest neighbours, and EASE's solve."""
+
+import ctypes
+from importlib import import_module
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from neuralcf.arrays import CSR, Array, Codes, Floats, popularity
+from neuralcf.engines.cpu.ranking.top_k import best_of
+from neuralcf.engines.cpu.sparse import (
+    Sparse,
+    dense_product,
+    sparse_product,
+    work_of,
+)
+from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighed_spans
+
+_VALUES_A_JOB = 1 << 19
+_STRIPE = 256
+_BY_USER, _BY_SOURCE, _BY_TARGET = 0.8, 0.6, 0.3  # How much a walk's step is damped by each count.
+_MOST_NEIGHBOURS = 100_000_000
+
+
+def nearest(
+    users_items: Sparse,
+    norms: tuple[Array, Array],
+    shrink: float,
+    count: int,
+    threads: int,
+) -> Sparse:
+    """For each item i, the `count` other items j with the most `x_i . x_j / (a_i b_j + shrink)`."""
+    n_items = len(norms[0])
+    items_users = users_items.transposed(n_items)
+
+    def solve(span: slice) -> Sparse:
+        rows = np.arange(span.start, span.stop)
+        lists, sums = sparse_product(items_users.take(rows), users_items, n_items)
+        sums /= np.repeat(norms[0][span], lists.lengths) * norms[1].take(lists.indices) + shrink
+        itself = CSR.of_rows(rows[:, None])
+        top = best_of(sums, lists, n_items, min(count, n_items), excluded=itself)
+        found = top.items >= 0
+        return Sparse(CSR.of_lengths(found.sum(1), top.items[found]), top.scores[found])
+
+    sizes = np.minimum(work_of(items_users, users_items), n_items) + count
+    parts = in_parallel(solve, weighed_spans(sizes, _VALUES_A_JOB), threads)
+    lists = CSR.joined([part.lists for part in parts])
+    return Sparse(lists, np.concatenate([part.values for part in parts]))
+
+
+def walk_neighbours(seen: CSR, n_items: int, shrink: float, count: int, threads: int) -> Sparse:
+    """For each item, those that a damped random walk through its users most often reaches."""
+    counts, by_user = np.maximum(popularity(seen, n_items), 1), np.maximum(seen.lengths, 1)
+    rows = Sparse(seen, np.repeat((by_user ** (-_BY_USER / 2)).astype(np.float32), seen.lengths))
+    return nearest(rows, (counts**_BY_SOURCE, counts**_BY_TARGET), shrink, count, threads)
+
+
+def walk_size(n_items: int) -> int:
+    """How many neighbours to keep for picking shortlists."""
+    return min(300, _MOST_NEIGHBOURS // n_items + 1)
+
+
+def strongest(weights: Floats, count: int, threads: int) -> tuple[Array, Floats]:
+    """The columns and the values of each row's `count` largest weights, of either sign."""
+    size = len(weights)
+
+    def pick(span: slice) -> Codes:
+        return best_of(np.abs(weights[span]), None, size, min(count, size)).items
+
+    columns = np.concatenate(in_parallel(pick, spans(size, _STRIPE), threads))
+    return columns, np.take_along_axis(weights, columns, 1)
+
+
+def gram_matrix(rows: Sparse, columns: int, threads: int) -> Floats:
+    """`rows.T @ rows`."""
+    flipped, gram = rows.transposed(columns), np.empty((columns, columns), np.float32)
+
+    def fill(span: slice) -> None:
+        gram[span] = dense_product(flipped.take(np.arange(span.start, span.stop)), rows, columns)
+
+    in_parallel(fill, spans(columns, _VALUES_A_JOB // columns), threads)
+    return gram
+
+
+def ease_weights(gram: Floats, l2: Array, threads: int) -> Floats:
+    """`I - P / diag(P)` for `P = (gram + diag(l2))^-1`. It overwrites `gram`."""
+    gram[np.diag_indices_from(gram)] += l2
+    import_module("scipy.linalg")  # Its BLAS must be loaded before its threads can be limited.
+    with blas_threads(threads), pool_of(1) as pool:
+        if any(pool.submit(_lapack, name, gram).result() for name in ("spotrf", "spotri")):
+            raise np.linalg.LinAlgError
+    for span in spans(len(gram), _STRIPE):  # LAPACK fills in only the lower triangle.
+        corner = np.tril(gram[span, span])
+        gram[span, span] = corner + np.tril(corner, -1).T
+        gram[span, span.stop :] = gram[span.stop :, span].T
+    gram /= -gram.diagonal()
+    np.fill_diagonal(gram, 0)
+    return gram
+
+
+def _lapack(name: str, matrix: Floats) -> int:
+    """In place, and without the interpreter's lock, which SciPy's wrappers hold against Ctrl-C."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
+    size, failed = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
+    routine(b"U", size, matrix.ctypes.data, size, ctypes.byref(failed))
+    return failed.value

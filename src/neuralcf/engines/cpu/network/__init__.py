@@ -1,0 +1,1 @@
+"""Training MF, GMF, MLP and NeuMF."""

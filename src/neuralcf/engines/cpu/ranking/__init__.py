@@ -1,0 +1,1 @@
+"""Scoring with embeddings, and picking the best items."""

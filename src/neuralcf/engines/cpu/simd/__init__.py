@@ -1,0 +1,1 @@
+"""Vector instructions, raw memory and small matrix products, which the kernels are built on."""

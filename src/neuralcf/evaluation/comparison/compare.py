@@ -1,0 +1,157 @@
+"""`compare`, and its usual course: training each model on the same rows, for the same exam."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from neuralcf.checks import one_of, whole, yes_or_no
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
+from neuralcf.errors import SettingError
+from neuralcf.evaluation import metrics
+from neuralcf.evaluation.candidates import Candidates, label_named, labelled, one_line
+from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
+from neuralcf.evaluation.comparison.trained import compare_trained
+from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
+from neuralcf.evaluation.protocols import Evaluator
+from neuralcf.evaluation.splits import leave_one_out, split_by_time
+from neuralcf.files import FilePath
+from neuralcf.io import read
+from neuralcf.io.saved_schema import read_test_rows
+from neuralcf.models.base import Model
+from neuralcf.training.feature_tables import bare, featured, read_tables
+from neuralcf.training.run import Run, console_for, thread_count
+
+USUAL = ("fusion", "neumf", "ials", "ease", "itemknn", "popularity")
+
+
+def compare(
+    data: Any,
+    models: Candidates = USUAL,
+    *,
+    trained: bool = False,
+    test: Any = None,
+    at: Any = None,
+    k: int = 10,
+    metric: str = "ndcg",
+    against: str | None = None,
+    negatives: int | FilePath | None = None,
+    exclude_seen: bool = True,
+    samples: int = 3,
+    show_user_ids: bool = False,
+    random_state: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+    on_model: Callable[[Comparison], None] | None = None,
+    user_features: Any = None,
+    item_features: Any = None,
+    **fit_options: Any,
+) -> Comparison:
+    """Train `models` on one split, and measure them as `evaluate` does.
+
+    `models` lists names, models or model files, or maps labels to them. The test rows are each
+    user's newest item, or the rows from `at` on, or `test`. With `trained`, nothing is trained:
+    `data` holds the test rows, and the models are measured as they are, on the same pairs.
+    Differences in `metric` are paired by user with the model `against`, by default the best.
+    The report shows the lists of `samples` users, and their ids only with `show_user_ids`.
+    `on_model` gets the comparison so far after each model. Features go to the models that use
+    them, and other keywords to every `fit`.
+    A model that fails is listed in `failures`; if all do, the first one's error is raised.
+    """
+    random_state = whole(0)("random_state", random_state)
+    contestants = labelled(models, random_state, yes_or_no("trained", trained))
+    options = Options(
+        k=whole(1)("k", k),
+        metric=one_of(metrics.BY_USER)("metric", metric),
+        against=None if against is None else label_named("against", against, contestants),
+        samples=whole(0, 100)("samples", samples),
+        show_user_ids=yes_or_no("show_user_ids", show_user_ids),
+        random_state=random_state,
+    )
+    run = Run(thread_count(threads), console_for(progress))
+    if trained:
+        features = {"user_features": user_features, "item_features": item_features}
+        refuse_with_trained(
+            {"test": test, "at": at, "negatives": negatives} | features | fit_options
+        )
+        for comparison in compare_trained(data, contestants, exclude_seen, options, run):
+            if on_model:
+                on_model(comparison)
+        return comparison
+
+    train, test, split = _split(read(data), test, at, random_state)
+    # Ids without training rows stay out, so that all models rank the same catalogue.
+    train = featured(train, read_tables(train.reading, user=user_features, item=item_features))
+    known = TrainingData.of(train)
+    exam = Evaluator.prepare(known, test, negatives, exclude_seen, random_state)
+    rows = sample_rows([exam], options.samples, random_state)
+    examples = Sample.each_of(rows, exam, TrainingData.of(train, timed=True), options.show_user_ids)
+
+    def entry_of(model: Model) -> Entry:
+        started = time.perf_counter()
+        model.fit(
+            train if model.uses_features else bare(train),
+            threads=run.threads,
+            progress=progress,
+            **fit_options,
+        )
+        fit_seconds = time.perf_counter() - started
+        return Entry.measured(model, exam, rows, options.k, run.threads, fit_seconds)
+
+    entries: dict[str, Entry] = {}
+    failures: dict[str, str] = {}
+    first_error = None
+
+    def so_far() -> Comparison:
+        return Comparison.ranked(
+            entries,
+            options,
+            examples,
+            failures=dict(failures),
+            access=train.reading.access & test.reading.access,
+            split=split,
+            protocol=exam.protocol,
+            trained_on={"rows": len(train), "users": train.n_users, "items": train.n_items},
+            history_lengths=history_lengths(exam, known),
+        )
+
+    for number, (label, model) in enumerate(contestants.items(), 1):
+        run.say(f"Training {label} ({number} of {len(contestants)})")
+        try:
+            entries[label] = entry_of(model.but())  # A copy, so that its weights are let go.
+        except Exception as error:  # Whatever broke this model, the others' results stand.
+            failures[label] = one_line(error)
+            first_error = first_error or (None if entries else error)
+            run.say(f"{label} failed: {failures[label]}")
+        if on_model and entries:
+            on_model(so_far())
+    if first_error and not entries:
+        raise first_error
+    return so_far()
+
+
+def refuse_with_trained(keywords: dict[str, Any]) -> None:
+    """Refuse each of these keywords that has a value: trained models have no use for it."""
+    for name, value in keywords.items():
+        if value is None or (name, value) == ("device", "cpu"):
+            continue
+        reason = "nothing is trained"
+        if name in ("test", "at"):
+            reason = "the first argument gives the test rows"
+        elif name == "negatives":
+            reason = "each model ranks its whole catalogue"
+        flag = "--" + name.replace("_", "-")
+        raise SettingError(f"{name} ({flag}) does not go with trained (--trained), where {reason}")
+
+
+def _split(
+    events: Interactions, test: Any, at: Any, random_state: int
+) -> tuple[Interactions, Interactions, str]:
+    if test is not None and at is not None:
+        raise SettingError("give either test rows or a time to split at, not both")
+    if test is not None:
+        return events, read_test_rows(events.reading, test), "the given test rows"
+    if at is not None:  # The exam counts the repeats, and scores them or not.
+        return *split_by_time(events, at, keep_repeats=True), f"the rows from {at} on"
+    held = "each user's newest item" if events.has_order else "a random item of each user"
+    return *leave_one_out(events, random_state=random_state), f"{held} (seed {random_state})"

@@ -1,0 +1,1 @@
+"""From a query to ranked lists, for Python, the command and the server alike."""

@@ -1,0 +1,1 @@
+"""Model files: their container, their layout, and upgrades of older formats."""

@@ -1,0 +1,222 @@
+"""New rows, merged into those that a model already knows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from neuralcf.arrays import Array, Codes, Floats
+from neuralcf.data.clock import on_one_clock
+from neuralcf.data.features import Features
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.options import ROW_ORDER
+from neuralcf.data.training_data import TrainingData
+from neuralcf.training.feature_tables import (
+    Tables,
+    as_private_as,
+    bare,
+    refuse_unknown_sides,
+    with_table,
+)
+
+
+@dataclass(frozen=True)
+class Delta:
+    before: TrainingData
+    after: TrainingData
+    events: Interactions
+    """The old rows and the new. Their times are only ranks."""
+    fresh: Array
+    """The places in `events.seen` of the pairs that have a new row."""
+    rows: int
+
+    @classmethod
+    def of(
+        cls, known: TrainingData, new: Interactions, tables: Tables, weighed: bool = False
+    ) -> "Delta":
+        """The ids of the tables of features join the model too, with or without rows."""
+        refuse_unknown_sides(known.features, [*tables, *["context"] * bool(new.context)])
+        user_ids, user_codes = known.user_ids.extended(new.user_ids)
+        item_ids, item_codes = known.item_ids.extended(new.item_ids)
+        user_ids = user_ids.extended(tables["user"].ids)[0] if "user" in tables else user_ids
+        item_ids = item_ids.extended(tables["item"].ids)[0] if "item" in tables else item_ids
+        users, items, n_items = user_codes[new.users], item_codes[new.items], len(item_ids)
+        old, pairs = known.histories.timeline.lists, np.full(len(new), -1)
+        there = users < known.n_users
+        pairs[there] = known.seen.find(users[there], items[there], n_items)
+
+        clock, old_moments, moments, dated = _on_one_clock(known, new)
+        is_news, scale = pairs < 0, int(max(old_moments.max(), moments.max(initial=0))) + 1
+        undated = scale - len(clock)
+        if (dated := dated & ~is_news).any():
+            who = np.unique(users[dated])
+            theirs, places = old.locate(who)
+            had = known.seen.find(who[theirs.rows], theirs.indices, n_items)
+            old_rows, new_rows = (had, old_moments[places]), (pairs, moments)
+            is_news |= dated & ~_are_copies(new_rows, old_rows, clock, undated)
+        weights, confidences = None, known.confidences
+        if confidences is None and weighed and new.weights is not None:
+            confidences = _usual_weights(new.weights, len(known.seen.indices))
+        if confidences is not None:
+            given = _usual_weights(confidences, len(new)) if new.weights is None else new.weights
+            if new.weights is not None and known.times is None:
+                is_news |= given > confidences[pairs]
+            if known.times:
+                confidences = confidences[known.seen.find(old.rows, old.indices, n_items)]
+            weights = np.concatenate([confidences, given[is_news]])
+
+        names = _names(known, new, item_codes, n_items)
+        times = np.concatenate([old_moments, moments[is_news]], dtype="i4") if known.times else None
+        events = Interactions(
+            np.concatenate([old.rows, users[is_news]]),
+            np.concatenate([old.indices, items[is_news]]),
+            *(user_ids, item_ids, times, weights, names, known.reading),
+        )
+        features = {
+            side: with_table(own, ids, tables.get(side))
+            for side, ids in (("user", user_ids), ("item", item_ids))
+            if (own := known.features.get(side))
+        }
+        if own := known.features.get("context"):  # The old rows' contexts are not kept.
+            features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
+            met = np.full(len(new), -1) if new.occasions is None else new.occasions
+            occasions = np.append(np.full(len(old.indices), -1), met[is_news]).astype(np.int32)
+            events = replace(events, occasions=occasions)
+        events = replace(events, features=features).sorted()
+        after = TrainingData.of(events, timed=True, weighed=True)
+        after = replace(
+            after,
+            clock=clock[after.clock[after.clock >= undated] - undated],
+            newest_times=_newest_times(known, new, user_codes, len(user_ids)),
+            reading=as_private_as(known.reading, tables, new.reading),
+        )
+        fresh = np.unique(events.seen.find(users[is_news], items[is_news], n_items))
+        return cls(known, after, events, fresh, int(is_news.sum()))
+
+    def bare(self) -> "Delta":
+        """For a part that takes no features."""
+        before, after = (replace(known, features={}) for known in (self.before, self.after))
+        return replace(self, before=before, after=after, events=bare(self.events))
+
+    @property
+    def share(self) -> float:
+        return self.rows / len(self.events)
+
+    def counts(self, given: int) -> dict[str, int]:
+        return {
+            "rows": self.rows,
+            "skipped": given - self.rows,
+            "users": self.after.n_users - self.before.n_users,
+            "items": self.after.n_items - self.before.n_items,
+        }
+
+    @cached_property
+    def _touched(self) -> Array:
+        return np.diff(np.searchsorted(self.fresh, self.events.seen.indptr)) > 0
+
+    @cached_property
+    def _their_pairs(self) -> Array:
+        return np.flatnonzero(np.repeat(self._touched, self.events.seen.lengths))
+
+    @cached_property
+    def _pairs(self) -> Array:
+        return self.events.pairs
+
+    def among_old_pairs(self, ratio: float, random: np.random.Generator) -> Interactions:
+        """`ratio` old pairs for each fresh one: half from the same users, half from anyone."""
+        theirs, wanted = self._their_pairs, round(ratio * len(self.fresh) / 2)
+        count = len(self.events.seen.indices)
+        chosen = np.zeros(count, bool)
+        chosen[theirs[random.random(len(theirs)) * len(theirs) < wanted]] = True
+        chosen[random.choice(count, min(count, wanted), replace=False)] = True
+        chosen[self.fresh] = True
+        return self.events.masked(chosen if count == len(self.events) else chosen[self._pairs])
+
+    def among_old_users(self, random: np.random.Generator) -> Interactions:
+        """All rows of the users who have new ones, and of as many others."""
+        others = random.random(len(self._touched)) < self._touched.mean()
+        return self.events.masked((self._touched | others)[self.events.users])
+
+
+def _usual_weights(others: Floats, count: int) -> Floats:
+    """Return weights for rows that have none: the others' median, whatever their unit."""
+    return np.full(count, np.median(others), np.float32)
+
+
+def _on_one_clock(known: TrainingData, new: Interactions) -> tuple[Array, Array, Array, Array]:
+    """The joint clock, the old and the new rows' moments, and which new rows have telling times.
+
+    A row without one goes after the old rows, and counts as a copy if its pair is known.
+    """
+    old, clock = known.histories.timeline.moments, known.clock
+    last, untold = int(old.max()), np.zeros(len(new), bool)
+    if known.times is None or new.times is None:
+        return clock, old, np.full(len(new), last), untold
+    if ROW_ORDER in (known.reading.options.time, new.reading.options.time):
+        return clock[:0], old, new.moments.astype(np.int64) + last + 1, untold
+    undated = last + 1 - len(clock)
+    clock, times = on_one_clock(clock, new.times)
+    joint = np.sort(np.concatenate([clock, times]))
+    joint = joint[np.append(True, joint[1:] != joint[:-1])]
+    if not np.array_equal(joint[: len(clock)], clock):  # Some new times lie among the old.
+        places = np.append(np.arange(undated), undated + np.searchsorted(joint, clock))
+        old = places.astype(np.int32)[old]
+    dated = ~untold if not undated else times >= clock[0] if len(clock) else untold
+    return joint, old, undated + np.searchsorted(joint, times), dated
+
+
+def _are_copies(
+    new: tuple[Array, Array], old: tuple[Array, Array], clock: Array, undated: int
+) -> Array:
+    """Mark the new rows that an old one equals. Each side is its rows' pairs and their moments.
+
+    A source that counts whole seconds cuts off what another keeps, so such a time equals any in
+    its second.
+    """
+    scale = undated + len(clock)
+
+    def among(new_moments: Array, old_moments: Array) -> Array:
+        return np.isin(new[0] * scale + new_moments, old[0] * scale + old_moments)
+
+    if clock.dtype.kind != "M":
+        return among(new[1], old[1])
+
+    def in_seconds(moments: Array) -> Array:
+        """The moment of each one's whole second if that is on the clock, and else itself."""
+        seconds = clock[np.maximum(moments - undated, 0)].astype("datetime64[s]")
+        places = np.searchsorted(clock, seconds)
+        return np.where(
+            (clock[places] == seconds) & (moments >= undated), undated + places, moments
+        )
+
+    return np.asarray(
+        among(new[1], old[1])
+        | among(in_seconds(new[1]), old[1])
+        | among(new[1], in_seconds(old[1]))
+    )
+
+
+def _newest_times(
+    known: TrainingData, new: Interactions, codes: Codes, n_users: int
+) -> Array | None:
+    theirs = new.newest_times()
+    if known.newest_times is None and theirs is None:
+        return None
+    newest = np.full(n_users, np.nan)
+    if known.newest_times is not None:
+        newest[: known.n_users] = known.newest_times
+    if theirs is not None:
+        newest[codes] = np.fmax(newest[codes], theirs)
+    return newest
+
+
+def _names(known: TrainingData, new: Interactions, codes: Codes, n_items: int) -> Array | None:
+    if known.item_names is None and new.item_names is None:
+        return None
+    names = np.full(n_items, "", object)
+    if new.item_names is not None:
+        names[codes] = new.item_names
+    if known.item_names is not None:
+        named = np.flatnonzero(known.item_names != "")
+        names[named] = known.item_names[named]
+    return names
