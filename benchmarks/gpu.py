@@ -33,6 +33,7 @@ from neuralcf.engines.torch.tensors import download, run_of, upload, upload_pair
 from neuralcf.engines.triton.ranking import DeviceRanker
 from neuralcf.engines.triton.sizes import default_batch_and_rate
 from neuralcf.engines.triton.trainer import FusedTrainer
+from neuralcf.models.base import clone
 
 PAPERS, NVIDIAS = Network(8, (64, 32, 16, 8)), Network(64, (256, 256, 128, 64))
 ML_20M = (12, 40, 30) if SMOKE else (138_493, 26_744, 20_000_263)
@@ -152,7 +153,7 @@ def time_to_quality(report, events, test, negatives, device):
     batch, rate = default_batch_and_rate(len(events.seen.indices))
     model = ncf.NeuMF(batch_size=batch, learning_rate=rate, epochs=EPOCHS, patience=None)
     how, kept = {"device": str(device), "progress": False}, []
-    model.but(epochs=1).fit(events, **how)  # This compiles.
+    clone(model, epochs=1).fit(events, **how)  # This compiles.
     started = time.perf_counter()
     model.fit(events, on_epoch=lambda _, now: kept.append((time.perf_counter(), now)), **how)
     for epoch, (ended, now) in enumerate(kept, 1):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from neuralcf.engines.cpu.simd.vector import WIDTH
 from neuralcf.engines.cpu.threads import usable_cores
+from neuralcf.models.base import clone
 from neuralcf.text import table
 
 HERE = Path(__file__).parent
@@ -99,7 +100,7 @@ def seconds(work, repeats=5):
 def epoch_seconds(model, events, epochs=5, **how):
     """The median time of an epoch, sampling included, after one that warms up."""
     ends = []
-    model.but(epochs=epochs + 1, patience=None).fit(
+    clone(model, epochs=epochs + 1, patience=None).fit(
         events, progress=False, on_epoch=lambda *_: ends.append(time.perf_counter()), **how
     )
     return statistics.median(later - sooner for sooner, later in pairwise(ends))

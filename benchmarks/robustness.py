@@ -16,6 +16,7 @@ import pandas as pd
 from harness import Report, data_folder
 
 import neuralcf as ncf
+from neuralcf.models.base import algorithm_of, clone
 from neuralcf.models.registry import MODELS
 
 ARTISTS = 1500
@@ -46,7 +47,7 @@ def trained(model, rows, test, seeds):
     figures = []
     for seed in range(seeds):
         started = time.process_time()
-        fitted = model.but(random_state=seed).fit(events, threads=1, progress=False)
+        fitted = clone(model, random_state=seed).fit(events, threads=1, progress=False)
         took = time.process_time() - started
         figures.append((ncf.evaluate(fitted, test, threads=1)["ndcg"], took))
     return *np.mean(figures, axis=0), fitted.recommend(threads=1)["item_id"]
@@ -61,7 +62,7 @@ def check_weights(label, model, rows, test, seeds, report):
     plain, _, plain_lists = trained(model, rows.drop(columns="weight"), test, seeds)
     weighted, _, weighted_lists = trained(model, rows, test, seeds)
     add_quality(report, f"{label}: NDCG@10 with weights", weighted, plain)
-    last_seed = model.but(random_state=seeds - 1)
+    last_seed = clone(model, random_state=seeds - 1)
     for what, weights, expected in (
         ("weights in another unit", rows["weight"] * OTHER_UNIT, weighted_lists),
         ("equal weights", OTHER_UNIT, plain_lists),
@@ -113,7 +114,7 @@ def main():
         for name in arguments.models:
             model = VARIANTS[name]
             job = f"{log}, {name}", model, train.to_pandas(), test, arguments.seeds
-            if "weights" in arguments.checks and model.uses_weights:
+            if "weights" in arguments.checks and algorithm_of(model).uses_weights:
                 check_weights(*job, report)
             if "crawlers" in arguments.checks:
                 check_crawlers(*job, arguments.crawlers, report)

@@ -13,6 +13,7 @@ from harness import run_command, serving
 from logs import later_file
 
 import neuralcf as ncf
+from neuralcf.models.base import clone
 
 INTERFACES = "Python", "command", "HTTP"
 MANY, FEW = 1000, 30
@@ -63,10 +64,10 @@ def measure(name, path):
     if name == "log":
         read_and_split(path, note)
     else:
-        warm_up(FITS[name].but(), pd.read_csv(later_file(path), nrows=3000))
+        warm_up(clone(FITS[name]), pd.read_csv(later_file(path), nrows=3000))
         if path.stat().st_size < (LARGEST_IN_FULL if name == "fusion" else LARGEST_IN_BOTH):
             events = ncf.read(path)
-            note("fit", "Python", timed(lambda: FITS[name].but().fit(events, progress=False)))
+            note("fit", "Python", timed(lambda: clone(FITS[name]).fit(events, progress=False)))
             del events
     if name in ASKED:
         saved = path.with_name(f"{path.stem}-{name}.ncf")

@@ -11,6 +11,7 @@ from harness import Report, data_folder
 
 import neuralcf as ncf
 from neuralcf.engines.cpu.ranking.top_k import top_k
+from neuralcf.models.base import state_of
 from neuralcf.training import similarity
 
 FEWEST_USERS = 5
@@ -45,9 +46,9 @@ def main():
             spaces = {f"{kind.__name__}'s embeddings": similarity.by_cosine(vectors)}
             if kind is ncf.Popularity:
                 spaces = {"An SVD": similarity.by_cosine(vectors)}
-                spaces["Shared users"] = similarity.by_shared_users(model.known_)
+                spaces["Shared users"] = similarity.by_shared_users(state_of(model).data)
             for name, space in spaces.items():
-                figures.setdefault(name, []).append(agreement(space, model.known_, labels))
+                figures.setdefault(name, []).append(agreement(space, state_of(model).data, labels))
     for name, (genres, words) in pd.DataFrame(figures).items():
         report.add(name, f"films {genres:.3f}, products {words:.3f}")
     report.finish()

@@ -12,6 +12,7 @@ import numpy as np
 from harness import Report, data_folder
 
 import neuralcf as ncf
+from neuralcf.models.base import clone
 from neuralcf.models.registry import model_named
 
 QUALITY, TIME = 0.95, 0.1
@@ -28,7 +29,7 @@ def compare(base, events, until, count, threads):
     day = events.times.astype("datetime64[D]")
     days = np.unique(day[day < until])[-count:]
     test = events.select((day >= until) & (day < until + 30))
-    model, fresh = base.but().fit(events.select(day < days[0]), threads=threads), base.but()
+    model, fresh = clone(base).fit(events.select(day < days[0]), threads=threads), clone(base)
     stale = ncf.evaluate(model, test)["ndcg"]
     batches = [events.select(day == one) for one in days]
     slowest = max(timed(lambda r=rows: model.partial_fit(r, threads=threads)) for rows in batches)

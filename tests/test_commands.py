@@ -42,7 +42,7 @@ def test_the_main_job(command, shop):
 
 @pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.csv.gz", "r.parquet", "r.jsonl", "r.json"])
 def test_recommending_to_all_in_pieces(command, shop, monkeypatch, name):
-    monkeypatch.setattr(sys.modules["neuralcf.cli.lists"], "_ROWS_A_PIECE", 100)
+    monkeypatch.setattr("neuralcf.inference.batches._ROWS_A_BATCH", 100)
     command(f"recommend shop.ncf --all -k 3 -o {name}")
     written = {
         "csv": pd.read_csv,

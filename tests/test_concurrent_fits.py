@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info
 import neuralcf as ncf
 from neuralcf.engines.cpu.threads import blas_threads, process_lock
 from neuralcf.engines.torch.threads import torch_threads
+from neuralcf.models.base import clone
 
 from .helpers import planted
 
@@ -46,10 +47,10 @@ def test_each_fit_is_as_if_alone_and_leaves_no_trace(models):
 
     def fit_together(model):
         start.wait()
-        return model.but().fit(ROWS)
+        return clone(model).fit(ROWS)
 
     before = global_state()
-    alone = [model.but().fit(ROWS) for model in models]
+    alone = [clone(model).fit(ROWS) for model in models]
     with ThreadPoolExecutor(len(models)) as pool:
         together = list(pool.map(fit_together, models))
     assert global_state() == before

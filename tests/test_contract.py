@@ -24,7 +24,7 @@ ROWS = planted()
 
 @pytest.fixture(scope="module", params=[*(kind() for kind in MODELS.values()), *VARIANTS], ids=repr)
 def model(request):
-    return request.param.but().fit(ROWS)
+    return clone(request.param).fit(ROWS)
 
 
 def pairs(frame):
@@ -37,7 +37,7 @@ def test_finds_the_planted_answer(model):
 
 
 def test_a_dozen_users_are_not_learned_by_heart(model):
-    share = share_in_own_club(model.but().fit(planted(users=12, clubs=2)).recommend(k=3), clubs=2)
+    share = share_in_own_club(clone(model).fit(planted(users=12, clubs=2)).recommend(k=3), clubs=2)
     assert share > 0.6 or isinstance(model, ncf.Popularity)
 
 
@@ -84,7 +84,7 @@ def test_the_file_alone_gives_the_same_answers(model, tmp_path):
 
 def test_the_order_of_rows_does_not_matter(model, tmp_path):
     model.save(tmp_path / "first.ncf")
-    model.but().fit(ROWS.sample(frac=1, random_state=1)).save(tmp_path / "second.ncf")
+    clone(model).fit(ROWS.sample(frac=1, random_state=1)).save(tmp_path / "second.ncf")
     assert (tmp_path / "first.ncf").read_bytes() == (tmp_path / "second.ncf").read_bytes()
 
 
@@ -119,7 +119,7 @@ def test_a_failed_fit_leaves_the_model_as_it_was(model):
 @pytest.mark.parametrize("timed", [False, True])
 def test_degenerate_logs(model, rows, expected, timed):
     frame = pd.DataFrame(rows, columns=["user", "item"])
-    lists = model.but().fit(frame.assign(time=range(len(rows))) if timed else frame).recommend()
+    lists = clone(model).fit(frame.assign(time=range(len(rows))) if timed else frame).recommend()
     assert pairs(lists) == set(expected)
     assert np.isfinite(lists["score"]).all()
 
@@ -128,7 +128,7 @@ def test_the_newest_rows_are_learned_too(model):
     """Only validation would hold the newest rows, and only they link the clubs to new items."""
     users = ROWS["user_id"].unique()
     newest = [(user, f"club{n % 6}-new", 99) for n, user in enumerate(users[6:], 6)]
-    fitted = model.but().fit(pd.concat([ROWS, pd.DataFrame(newest, columns=ROWS.columns)]))
+    fitted = clone(model).fit(pd.concat([ROWS, pd.DataFrame(newest, columns=ROWS.columns)]))
     best = fitted.recommend(users[:6], k=6)
     assert {(user, f"club{n}-new") for n, user in enumerate(users[:6])} <= pairs(best)
 

@@ -1,5 +1,7 @@
 """A user with far more items than any other spoils no list, and costs what its rows cost."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,9 @@ import pytest
 import neuralcf as ncf
 from neuralcf.engines.cpu.neighbours import similarities as neighbours
 from neuralcf.engines.cpu.sparse import sparse_product, work_of
-from neuralcf.inference.answers import Ask, Audience, best_items
+from neuralcf.inference.query import Query
+from neuralcf.inference.ranker import rank
+from neuralcf.models.base import clone, state_of
 from neuralcf.persistence import archive
 from neuralcf.training.crawlers import find_crawlers, set_crawlers_apart
 from neuralcf.training.run import Run
@@ -40,7 +44,7 @@ def crawl(user="bot", size=20_000, items=ITEMS[3:]):
 
 
 def fitted(model, *parts, **how):
-    return model.but().fit(pd.concat(parts), threads=1, **how)
+    return clone(model).fit(pd.concat(parts), threads=1, **how)
 
 
 def assert_unspoiled(model):
@@ -197,7 +201,7 @@ def test_a_crawler_gets_a_list_from_a_model_that_ranks_shortlists():
     items = rows["item_id"].unique()
     model = fitted(ncf.Fusion(parts=["itemknn"], shortlist=10), rows, crawl(items=items[3:]))
     lists = model.recommend(["user-0", "bot", "user-1"], k=3)
-    assert model.scorer_.uses_candidates
+    assert state_of(model).scorer.uses_candidates
     assert set(lists.query("user_id == 'bot'")["item_id"]) == set(items[:3])
     assert share_in_own_club(lists.query("user_id != 'bot'"), clubs=30) == 1
 
@@ -222,9 +226,6 @@ def test_processes_that_share_a_log_agree_on_its_crawlers():
 def test_a_device_ranks_as_the_cpu_does():
     pytest.importorskip("triton", reason="Triton is not installed")
     model = fitted(ncf.IALS(factors=6), ROWS, crawl(size=2000))
-    known = model.known_
-    users = known.user_ids.encode(["bot", "user-0"])
-    audience = Audience(model.scorer_, known.histories, users)
-    ask = Ask(2, barred=model.item_ids_ == ITEMS[0])
-    on_device = best_items(audience, known, ask._replace(device=DEVICE))
-    np.testing.assert_array_equal(on_device.items, best_items(audience, known, ask).items)
+    query = Query(kind="users", subjects=["bot", "user-0"], k=2, barred=model.item_ids_ == ITEMS[0])
+    on_device = rank(state_of(model), replace(query, device=DEVICE))
+    np.testing.assert_array_equal(on_device.items, rank(state_of(model), query).items)

@@ -5,6 +5,7 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.engines import devices
+from neuralcf.models.base import algorithm_of
 from neuralcf.training.run import Run
 
 from .engine.gpu_support import DEVICE, ON_CUDA, needs_cuda
@@ -51,7 +52,8 @@ def test_it_trains_there_says_so_and_serves_on_the_cpu(model, monkeypatch, capsy
 @pytest.mark.parametrize("model", [ncf.FM(), ncf.LightGCN()], ids=repr)
 def test_autograd_takes_steps_as_long_as_on_the_cpu(model):
     events = ncf.read(planted(users=30_000))
-    assert model.settle(events, None, Run(1, device=DEVICE)) == model.settle(events, None, Run(1))
+    resolve = algorithm_of(model).resolve
+    assert resolve(events, None, Run(1, device=DEVICE)) == resolve(events, None, Run(1))
 
 
 @needs_cuda
@@ -59,8 +61,10 @@ def test_autograd_takes_steps_as_long_as_on_the_cpu(model):
 def test_replayed_steps_learn_what_plain_ones_do(kind, monkeypatch):
     rows = planted(users=200).assign(device=lambda rows: np.arange(len(rows)) % 3)
     items = rows[["item_id"]].drop_duplicates().assign(tags="a|b", kind=lambda one: one.index % 4)
-    events = ncf.read(rows, context="device" if kind.uses_features else None)
-    how = {"device": "cuda"} | ({"item_features": items} if kind.uses_features else {})
+    events = ncf.read(rows, context="device" if algorithm_of(kind).uses_features else None)
+    how = {"device": "cuda"} | (
+        {"item_features": items} if algorithm_of(kind).uses_features else {}
+    )
 
     def losses():
         model = kind(epochs=3, patience=None, batch_size=256, id_dropout=0).fit(events, **how)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
+from neuralcf.models.base import state_of
 
 from .engine.test_autograd import torchrun
 from .helpers import planted, share_in_own_club
@@ -14,6 +15,7 @@ from .helpers import planted, share_in_own_club
 TRAIN = "neuralcf train a.csv b.csv -o m.ncf --model neumf --epochs 24 --patience none"
 KILLED_AFTER_FIVE_CHECKPOINTS = """
 import itertools, os, signal
+from neuralcf.models.base import state_of
 from neuralcf.persistence import archive
 from neuralcf import cli
 from neuralcf.training import checkpoints
@@ -65,7 +67,7 @@ def test_one_file_with_validation(command):
     assert "validation" in finished("neuralcf train orders.csv -o m.ncf --model fm --epochs 8")[1]
     model = ncf.load("m.ncf")
     assert share_in_own_club(model.recommend(k=3)) > 0.9
-    assert len(model.known_.seen.indices) == 240 * 7
+    assert len(state_of(model).data.seen.indices) == 240 * 7
 
 
 def test_other_models_are_refused():

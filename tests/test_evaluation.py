@@ -4,7 +4,9 @@ import pytest
 from sklearn.metrics import average_precision_score, ndcg_score, precision_score, recall_score
 
 import neuralcf as ncf
-from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.data.training_data import TrainingData
+from neuralcf.models.base import algorithm_of, trained_model
+from neuralcf.training.state import State
 
 
 def log(rows):
@@ -15,7 +17,8 @@ def model_with(scores, train):
     """A model whose scores are exactly the given table."""
     scores, known = np.asarray(scores, np.float32), TrainingData.of(ncf.read(train))
     weights = {"user_factors": scores, "item_factors": np.eye(scores.shape[1], dtype=np.float32)}
-    return ncf.IALS(factors=scores.shape[1]).adopt(known, FitResult(weights))
+    algorithm = algorithm_of(ncf.IALS(factors=scores.shape[1]))
+    return trained_model(State(algorithm, known, ncf.FitResult(weights)))
 
 
 TRAIN = log(["ann a", "bob b", *(f"cy {item}" for item in "cdef")])

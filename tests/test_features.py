@@ -11,6 +11,7 @@ import pytest
 import neuralcf as ncf
 from neuralcf.data.features import Features
 from neuralcf.io.feature_tables import read_feature_table, read_occasion
+from neuralcf.models.base import algorithm_of, clone, state_of
 from neuralcf.models.registry import MODELS
 
 from .helpers import planted, share_in_own_club
@@ -28,13 +29,13 @@ TAKERS = [
     if kind is not ncf.Fusion
     else kind(parts={"ease": {}, "ials": {}, "features": QUICK})
     for kind in MODELS.values()
-    if kind.uses_features
+    if algorithm_of(kind).uses_features
 ]
 
 
 @pytest.fixture(scope="module", params=[*TAKERS, ncf.NeuMF(pretrain=True, epochs=12)], ids=repr)
 def model(request):
-    return request.param.but().fit(ROWS, user_features=USERS, item_features=ITEMS, threads=1)
+    return clone(request.param).fit(ROWS, user_features=USERS, item_features=ITEMS, threads=1)
 
 
 def test_ids_without_rows_are_recommended_and_recommended_to(model):
@@ -59,7 +60,7 @@ def test_a_loaded_model_takes_new_rows_and_features(model, tmp_path):
     assert share_in_own_club(loaded.recommend(users, k=2)) > 0.85
 
 
-@pytest.mark.parametrize("kind", [k for k in MODELS.values() if not k.uses_features])
+@pytest.mark.parametrize("kind", [k for k in MODELS.values() if not algorithm_of(k).uses_features])
 def test_other_models_refuse_them(kind):
     with pytest.raises(ncf.SettingError, match="cannot use features"):
         kind().fit(ROWS, item_features=ITEMS)
@@ -82,7 +83,7 @@ def mornings_and_evenings():
 @pytest.mark.parametrize("model", TAKERS, ids=repr)
 def test_context_changes_the_list(model, tmp_path):
     events = ncf.read(mornings_and_evenings(), context=["meal", "hour"])
-    model.but().fit(events, threads=1).save(tmp_path / "m.ncf")
+    clone(model).fit(events, threads=1).save(tmp_path / "m.ncf")
     model = ncf.load(tmp_path / "m.ncf")
     model.partial_fit(mornings_and_evenings().iloc[:4].assign(user=99))
     assert model.features_ == {"context": {"meal": "categories", "hour": "number"}}
@@ -204,7 +205,7 @@ def test_such_categories_reach_a_model_in_updates_and_questions():
     scores = [model.predict(3, "tea1", context={"meal": meal}) for meal in ("007", "7")]
     assert not np.allclose(*scores)
     new = ncf.read(rows[rows["meal"] != "evening"].assign(user=99), context="meal")
-    (field,) = model.known_.features["context"].encode(new.context, new.n_occasions)
+    (field,) = state_of(model).data.features["context"].encode(new.context, new.n_occasions)
     assert field.codes.tolist() == [[0], [1]]
     assert model.partial_fit(new).last_update_["users"] == 1
 
@@ -233,10 +234,12 @@ def test_an_update_may_leave_every_vector_blank():
 
 
 def test_a_request_keeps_true_and_false_as_categories():
-    from neuralcf.server.schema import FullWish
+    from neuralcf.server.schema import ListRequestWithContext
 
-    wish = FullWish.model_validate_json('{"user": 1, "context": {"weekend": true, "hour": 1.5}}')
-    assert read_occasion(wish.context)["weekend"].tolist() == [("True",)]
+    asked = ListRequestWithContext.model_validate_json(
+        '{"user": 1, "context": {"weekend": true, "hour": 1.5}}'
+    )
+    assert read_occasion(asked.context)["weekend"].tolist() == [("True",)]
 
 
 WITHOUT_TORCH = """

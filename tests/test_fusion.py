@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 import neuralcf as ncf
 from neuralcf.data.shop import generate_shop
 from neuralcf.engines.logistic import fit_logistic
+from neuralcf.models.base import state_of
 from neuralcf.models.fusion.holdout import hold_out
 
 from .helpers import planted, share_in_own_club
@@ -97,7 +98,7 @@ def test_a_shortlist_finds_the_same_items_and_still_fills_long_lists(timed):
     rows = planted(users=900, clubs=30).iloc[:, : 2 + timed]
     rows = rows.assign(timestamp=np.random.default_rng(0).random(len(rows))) if timed else rows
     model = ncf.Fusion(shortlist=10).fit(rows)
-    assert model.scorer_.evidence.candidate_generator
+    assert state_of(model).scorer.evidence.candidate_generator
     assert share_in_own_club(model.recommend(k=3), clubs=30) > 0.95
     long = model.recommend(k=200)
     assert len(long) == 900 * 200

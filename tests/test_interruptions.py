@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
+from neuralcf.models.base import clone
 from neuralcf.training.loop import Loop
 
 from .helpers import planted
@@ -55,10 +56,10 @@ def interrupt_at(monkeypatch):
 @pytest.mark.parametrize("share", [0.4, 0.99])
 def test_a_resumed_fit_equals_an_unbroken_one(model, share, interrupt_at, tmp_path):
     epochs = interrupt_at(None)
-    model.but().fit(ROWS).save(tmp_path / "unbroken.ncf")
+    clone(model).fit(ROWS).save(tmp_path / "unbroken.ncf")
     total = next(epochs) - 1
     interrupt_at(stop := int(total * share) + 1)
-    broken = model.but()
+    broken = clone(model)
     with pytest.raises(KeyboardInterrupt):
         broken.fit(ROWS, checkpoints=tmp_path / "saved")
     assert len(broken.interrupted_.recommend("user-0")) == 10

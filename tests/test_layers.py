@@ -1,44 +1,57 @@
-"""Imports run one way."""
+"""Imports run one way, between layers and between files."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
-SOURCE = Path(__file__).parents[1] / "src" / "neuralcf"
+SOURCE = Path(__file__).parents[1] / "src"
 UPWARDS = [
-    "engines",
-    "data",
-    "io",
-    "training",
-    "models",
-    "evaluation",
-    "paper",
-    "server",
-    "public",
-    "cli",
+    *("engines", "data", "io", "persistence", "training", "inference", "models", "evaluation"),
+    *("paper", "server", "testing", "public", "cli", "__main__"),
 ]
-
-
-def layer_of(name):
-    """The modules at the top of the package lie under every layer."""
-    name = "cli" if name == "__main__" else name
-    return UPWARDS.index(name) if name in UPWARDS else -1
+FILES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (SOURCE / "neuralcf").rglob("*.py")
+}
 
 
 def imported(node):
-    """Names that are needed only as types do not count."""
+    """The modules that run on behalf of this code, also from inside its functions."""
     if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
         return
-    if isinstance(node, ast.ImportFrom) and node.module.startswith("neuralcf."):
-        yield node.module.split(".")[1]
+    if isinstance(node, ast.ImportFrom):
+        for alias in node.names:
+            inner = f"{node.module}.{alias.name}"
+            yield inner if inner in FILES else node.module
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
     for child in ast.iter_child_nodes(node):
         yield from imported(child)
 
 
+# The package itself imports nothing until one of its names is used.
+IMPORTS = {
+    module: set(imported(ast.parse(path.read_text()))) & (FILES.keys() - {"neuralcf"})
+    for module, path in FILES.items()
+    if module != "neuralcf"
+}
+
+
+def layer_of(module):
+    """The other modules at the top of the package lie under every layer."""
+    name = module.split(".")[1]
+    return UPWARDS.index(name) if name in UPWARDS else -1
+
+
 def test_no_module_imports_from_a_layer_above():
     wrong = [
-        (str(path), name)
-        for path in SOURCE.rglob("*.py")
-        for name in imported(ast.parse(path.read_text()))
-        if layer_of(name) > layer_of(path.relative_to(SOURCE).parts[0].removesuffix(".py"))
+        (module, other)
+        for module, others in IMPORTS.items()
+        for other in others
+        if layer_of(other) > layer_of(module)
     ]
     assert not wrong
+
+
+def test_no_file_is_in_an_import_circle():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(IMPORTS)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
-from neuralcf.inference.answers import barred_items
+from neuralcf.inference.query import barred_items
+from neuralcf.models.base import state_of
 
 from .helpers import planted
 
@@ -100,8 +101,8 @@ def test_a_known_id_is_not_read_as_a_file(model):
 
 def test_lists_from_a_servers_clients_read_no_file(model):
     for given in ["stock.csv"], "stock.csv", ["ghost"]:
-        assert barred_items(model.known_, given, None).all()
-        assert not barred_items(model.known_, None, given).any()
+        assert barred_items(state_of(model).data.item_ids, given, None).all()
+        assert not barred_items(state_of(model).data.item_ids, None, given).any()
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
+from neuralcf.models.base import state_of
 from neuralcf.models.registry import MODELS
 from neuralcf.persistence.archive import FORMAT_VERSION
 
@@ -104,7 +105,7 @@ def write_samples():
     first = pd.concat([first, pages.assign(title=pages["item_id"].str.upper())])
     model = MODELS["itemknn"](**small["itemknn"]).fit(ncf.read(first, name="title"))
     models["mixed-ids-and-a-crawler"] = model.partial_fit(named.iloc[:20])
-    assert model.chosen_["crawlers"] and model.known_.user_ids.is_mixed
+    assert model.chosen_["crawlers"] and state_of(model).data.user_ids.is_mixed
     (folder := FOLDER / str(FORMAT_VERSION)).mkdir()
     for name, model in models.items():
         model.save(folder / f"{name}.ncf")

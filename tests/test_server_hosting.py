@@ -67,7 +67,7 @@ def test_watching_does_not_keep_a_discarded_model(path):
 )
 def test_routes_keep_their_guards_and_names_under_a_prefix(path, mount, root_path, monkeypatch):
     app = ncf.create_app(path, token=TOKEN)
-    # The plain request must take the express path, which does not call this.
+    # The plain request must take the batching path, which does not call this.
     monkeypatch.delattr(Service, "recommend")
     outer = Starlette(routes=[Mount(mount, app)]) if mount else app
     with hosting(outer, root_path=root_path) as client:

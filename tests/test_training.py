@@ -8,6 +8,7 @@ import scipy.sparse
 import neuralcf as ncf
 from neuralcf.engines.cpu.network import trainer
 from neuralcf.engines.cpu.network import workers as lanes
+from neuralcf.models.base import clone
 
 from .helpers import planted, share_in_own_club
 
@@ -28,7 +29,7 @@ def test_averaging_by_hand():
     plain, model = [], ncf.GMF(epochs=4, patience=None, averaging=0)
     model.fit(ROWS, on_epoch=lambda _, now: plain.append(now.weights_["user_factors"]))
     expected = 0.45 * (0.4 * (0.25 * plain[0] + 0.75 * plain[1]) + 0.6 * plain[2]) + 0.55 * plain[3]
-    averaged = model.but(averaging=0.45).fit(ROWS).weights_["user_factors"]
+    averaged = clone(model, averaging=0.45).fit(ROWS).weights_["user_factors"]
     np.testing.assert_allclose(averaged, expected, atol=1e-6)
 
 
@@ -68,13 +69,13 @@ def test_progress_goes_to_standard_error_only_when_wanted(capsys):
 def test_several_threads_give_one_result_however_they_are_scheduled(monkeypatch):
     rows = ncf.read(planted(users=3000, clubs=20))
     model = ncf.NeuMF(epochs=6, patience=None, learning_rate=0.005)
-    first = model.but().fit(rows, threads=3)
+    first = clone(model).fit(rows, threads=3)
     assert share_in_own_club(first.recommend(k=3), clubs=20) > 0.9
-    assert not same_weights(first, model.but().fit(rows, threads=1)), "the threads were not used"
+    assert not same_weights(first, clone(model).fit(rows, threads=1)), "the threads were not used"
     monkeypatch.setattr(trainer, "_SPINS", 1)
     monkeypatch.setattr(trainer, "_WORK_A_CALL", 10_000_000)
     monkeypatch.setattr(lanes, "_NAP_SECONDS", 0.002)
-    assert same_weights(first, model.but().fit(rows, threads=3))
+    assert same_weights(first, clone(model).fit(rows, threads=3))
 
 
 def test_seeds_differ_and_global_state_is_left_alone():

@@ -10,8 +10,9 @@ import pytest
 import neuralcf as ncf
 from neuralcf.evaluation.tuning.journal import Journal, Trial
 from neuralcf.evaluation.tuning.proposals import propose
-from neuralcf.evaluation.tuning.spaces import Range, changed, space_of
+from neuralcf.evaluation.tuning.spaces import changed, space_of
 from neuralcf.models.registry import MODELS
+from neuralcf.training.search import Range
 
 from .helpers import planted
 

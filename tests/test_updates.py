@@ -18,6 +18,7 @@ import neuralcf as ncf
 from neuralcf.data.training_data import TrainingData
 from neuralcf.files import locked
 from neuralcf.io.saved_schema import read_test_rows
+from neuralcf.models.base import state_of
 from neuralcf.training.cold_start import start_among_peers
 from neuralcf.training.delta import Delta
 
@@ -55,7 +56,7 @@ def test_rows_without_times_and_in_row_order_come_last():
     later = pd.DataFrame({"user": "a", "item": list("zyp")})
     for how in {}, {"time": ncf.ROW_ORDER}:
         model = ncf.History(epochs=1).fit(ncf.read(frame, **how)).partial_fit(later)
-        order = "".join(model.item_ids_[model.known_.times.lists.indices])
+        order = "".join(model.item_ids_[state_of(model).data.times.lists.indices])
         assert order == ("pqrzy" if how else "pqryz")
         assert model.partial_fit(later).last_update_["rows"] == 0
 
@@ -74,10 +75,10 @@ def test_weights_and_names_are_kept():
     )
     model = ncf.IALS(factors=2).fit(first)
     model.partial_fit(first.assign(item_id=[1, 3], weight=[5, 2], item_name=["", "c"]))
-    assert model.known_.confidences.tolist() == [5, 1, 2]
-    assert model.known_.item_names.tolist() == ["a", "b", "c"]
+    assert state_of(model).data.confidences.tolist() == [5, 1, 2]
+    assert state_of(model).data.item_names.tolist() == ["a", "b", "c"]
     unweighed = ncf.IALS(factors=2).fit(first.drop(columns="weight")).partial_fit(first)
-    assert unweighed.known_.confidences.tolist() == [3, 2]
+    assert state_of(unweighed).data.confidences.tolist() == [3, 2]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,7 @@ def trained_with_filters():
 @pytest.mark.parametrize(("lacking", "notes"), [("label", 0), ("worth", 1)])
 def test_rows_may_lack_names_and_weights(lacking, notes, recwarn):
     model, day = trained_with_filters(), day_rows().drop(columns=lacking)
-    assert len(read_test_rows(model.known_.reading, day)) == 1
+    assert len(read_test_rows(state_of(model).data.reading, day)) == 1
     assert len(model.partial_fit(day).seen("zed")) == 1
     assert len(recwarn) == notes
 
@@ -195,8 +196,8 @@ def test_the_first_log_settles_a_day_and_month_that_could_swap(spelling, later, 
     first = rows.assign(timestamp=days.strftime(spelling))
     ncf.History(epochs=0).fit(first).save(tmp_path / "m.ncf")
     model, day = ncf.load(tmp_path / "m.ncf"), first.iloc[:1].assign(user_id="z", timestamp=later)
-    assert read_test_rows(model.known_.reading, day).times == np.datetime64(meant)
-    assert model.partial_fit(day).known_.clock[-1] == np.datetime64(meant)
+    assert read_test_rows(state_of(model).data.reading, day).times == np.datetime64(meant)
+    assert state_of(model.partial_fit(day)).data.clock[-1] == np.datetime64(meant)
 
 
 def test_dates_that_fit_either_order_settle_nothing():

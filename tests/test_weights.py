@@ -6,6 +6,7 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.engines.process_group import SINGLE_PROCESS
+from neuralcf.models.base import clone, state_of
 from neuralcf.training.confidence import ConfidenceScale
 
 from .helpers import planted, share_in_own_club
@@ -25,7 +26,7 @@ MODELS = [
 
 def scores_after_fit_and_update(model, rows, **reading):
     is_late = (rows["timestamp"] == 6) & (np.arange(len(rows)) % 5 == 0)
-    model = model.but().fit(ncf.read(rows[~is_late], **reading), threads=1)
+    model = clone(model).fit(ncf.read(rows[~is_late], **reading), threads=1)
     first = model.recommend()["score"]
     return np.append(first, model.partial_fit(rows[is_late], threads=1).recommend()["score"])
 
@@ -63,7 +64,7 @@ def test_the_unit_does_not_matter_with_context():
 
 @pytest.mark.parametrize("model", [ncf.IALS(factors=6), ncf.MF(), ncf.NeuMF()], ids=repr)
 def test_counts_with_a_long_tail_ruin_no_model(model):
-    model = model.but().fit(ROWS.assign(weight=COUNTS), threads=1)
+    model = clone(model).fit(ROWS.assign(weight=COUNTS), threads=1)
     assert share_in_own_club(model.recommend(k=3)) > 0.97
 
 
@@ -74,7 +75,7 @@ def test_a_purchase_counts_for_more_than_a_view(model):
     rows = pd.concat([ROWS, pd.DataFrame(extras, columns=ROWS.columns)])
     rows["event"] = rows["item_id"].where(rows["item_id"] == "buy", "view")
     events = ncf.read(rows, weight="event", weight_of={"view": 1, "buy": 5})
-    model = model.but().fit(events, threads=1)
+    model = clone(model).fit(events, threads=1)
     assert (model.predict(users, "buy") > model.predict(users, "view")).mean() > 0.9
 
 
@@ -82,7 +83,7 @@ def test_a_file_keeps_the_weights_as_they_were_given(tmp_path):
     rows = ROWS.assign(weight=COUNTS)
     ncf.IALS(factors=6).fit(rows).save(tmp_path / "m.ncf")
     model = ncf.load(tmp_path / "m.ncf")
-    assert sorted(model.known_.confidences) == sorted(COUNTS)
+    assert sorted(state_of(model).data.confidences) == sorted(COUNTS)
     assert model.partial_fit(rows).last_update_["rows"] == 0
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import neuralcf as ncf
+from neuralcf.models.base import state_of
 
 from .helpers import planted
 
@@ -70,10 +71,10 @@ RIGHT = {
 @pytest.mark.parametrize(("first", "day", "cause"), WRONG.values(), ids=WRONG)
 def test_wrong_rows_are_refused_unless_forced(first, day, cause):
     model = ncf.Popularity().fit(first)
-    before = model.known_
+    before = state_of(model).data
     with pytest.raises(ncf.DataError, match=f"{cause}.*--force"):
         model.partial_fit(day)
-    assert model.known_ is before
+    assert state_of(model).data is before
     assert model.partial_fit(day, force=True).last_update_["rows"]
 
 

@@ -15,7 +15,7 @@ _CODES_A_PIECE = 1 << 20
 
 
 class CSR(NamedTuple):
-    """A sparse pattern in compressed rows, as in SciPy: row `n` is `indices[indptr[n]:indptr[n + 1]]`."""
+    """Compressed sparse rows, as in SciPy: row `n` is `indices[indptr[n]:indptr[n + 1]]`."""
 
     indptr: Offsets
     indices: Codes

@@ -17,6 +17,7 @@ from neuralcf.evaluation.protocols import evaluate
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.evaluation.splits import leave_one_out, split_by_time
 from neuralcf.evaluation.tuning import Tuning, tune
+from neuralcf.inference.function_scorer import FunctionScorer
 from neuralcf.io import ROW_ORDER, read, write
 from neuralcf.models.base import Model
 from neuralcf.models.custom import Custom
@@ -28,13 +29,15 @@ from neuralcf.models.graph_models import NGCF, LightGCN
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
+from neuralcf.models.loading import load
 from neuralcf.models.mf import MF
 from neuralcf.models.mlp import MLP
 from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
-from neuralcf.models.registry import load
+from neuralcf.models.settings import Setting
 from neuralcf.paper.keras_weights import load_keras
 from neuralcf.server import create_app, serve
+from neuralcf.training.algorithm import Algorithm, FitResult
 
 __all__ = [
     "AFM",
@@ -47,11 +50,14 @@ __all__ = [
     "NFM",
     "NGCF",
     "ROW_ORDER",
+    "Algorithm",
     "Comparison",
     "Custom",
     "DataError",
     "DeepFM",
     "Evaluation",
+    "FitResult",
+    "FunctionScorer",
     "Fusion",
     "History",
     "Interactions",
@@ -65,6 +71,7 @@ __all__ = [
     "NotFittedError",
     "OutputError",
     "Popularity",
+    "Setting",
     "SettingError",
     "TrainingError",
     "Tuning",

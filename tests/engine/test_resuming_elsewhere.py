@@ -11,6 +11,7 @@ from neuralcf.engines.cpu.network import layout
 from neuralcf.engines.cpu.network.trainer import NetworkTrainer
 from neuralcf.engines.cpu.simd.vector import WIDTH
 from neuralcf.engines.network import Network, Recipe
+from neuralcf.models.base import clone
 
 from ..helpers import NETWORKS, planted, random_weights
 
@@ -44,7 +45,7 @@ def test_a_networks_state_is_restored_exactly_or_refused(optimizer, monkeypatch)
 def test_the_refusal_names_the_cause_and_keeps_the_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr("neuralcf.training.checkpoints._LEAST_SECONDS", 0)
     model = ncf.IALS(factors=8, epochs=2, patience=None, l2=0.01)
-    expected = model.but().fit(planted(), checkpoints=tmp_path).weights_
+    expected = clone(model).fit(planted(), checkpoints=tmp_path).weights_
     with monkeypatch.context() as patch:
         patch.setattr(als, "WIDTH", 8 if WIDTH == 16 else 16)
         with pytest.raises(ncf.SettingError, match="processor with vectors of another width"):

@@ -20,9 +20,11 @@ from neuralcf.cli.demo import demo
 from neuralcf.cli.evaluate import evaluate
 from neuralcf.cli.index import index
 from neuralcf.cli.inspect import inspect
+from neuralcf.cli.options import Command
 from neuralcf.cli.paper import paper
 from neuralcf.cli.recommend import recommend
 from neuralcf.cli.serve import serve
+from neuralcf.cli.settings import with_settings
 from neuralcf.cli.similar import embeddings, similar
 from neuralcf.cli.split import split
 from neuralcf.cli.train import train
@@ -32,11 +34,22 @@ from neuralcf.errors import NeuralCFError, NeuralCFWarning
 
 _INTERRUPTED = 130
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _LEARNING = demo, inspect, split, train, update, tune, evaluate, compare
-for command in *_LEARNING, recommend, similar, embeddings, index, serve:
-    app.command()(command)
-app.add_typer(paper, name="paper")
+_COMMANDS: tuple[Command, ...] = (*_LEARNING, recommend, similar, embeddings, index, serve)
+# The commands that take model settings, and the settings that each leaves out. In `compare`,
+# --negatives means what it does in `evaluate`.
+_TAKE_SETTINGS: dict[Command, list[str]] = {train: [], tune: [], compare: ["negatives"]}
+
+
+def _app(invoked: str) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_about)
+    for command in _COMMANDS:
+        if command in _TAKE_SETTINGS:
+            command = with_settings(command, _TAKE_SETTINGS[command], command.__name__ == invoked)
+        app.command()(command)
+    app.add_typer(paper, name="paper")
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,7 +58,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -88,10 +100,12 @@ def _tidy_help(command: Any) -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
+    arguments = list(arguments) or ["--help"]
+    invoked = next((word for word in arguments if not word.startswith("-")), "")
     try:
         with _notes_shown():
-            _tidy_help(command := typer.main.get_command(app))
-            status = command.main(list(arguments) or ["--help"], "neuralcf", standalone_mode=False)
+            _tidy_help(command := typer.main.get_command(_app(invoked)))
+            status = command.main(arguments, "neuralcf", standalone_mode=False)
         return int(status or 0)
     except NeuralCFError as error:
         note(f"Error: {error}")

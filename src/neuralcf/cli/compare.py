@@ -17,7 +17,6 @@ from neuralcf.cli.options import (
     with_fitting,
 )
 from neuralcf.cli.reading import note_reading, with_reading_options
-from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
 from neuralcf.files import check_output
 from neuralcf.text import printable
@@ -39,7 +38,6 @@ _ROW_FILTERS = "where", "min_rating", "rating"  # The test rows get them as in `
 
 
 @with_reading_options
-@with_settings("negatives")  # Here that option means what it does in `evaluate`.
 @with_fitting
 def compare(
     files: Files,
@@ -167,16 +165,19 @@ def _print(comparison: "Comparison", as_json: bool, verdict: dict[str, Any] | No
 def _models(names: list[str], settings: dict[str, Any]) -> "dict[str, Model]":
     """Return untrained models by their labels. Each setting goes to every model that has it."""
     from neuralcf.evaluation.candidates import is_model_file, refuse_same_settings
-    from neuralcf.models.registry import load, model_named
+    from neuralcf.models.base import clone
+    from neuralcf.models.loading import load
+    from neuralcf.models.registry import model_named
+    from neuralcf.models.settings import fields_of
 
     models = {}
     for name in names:
         is_file = is_model_file(name)
         model = load(name) if is_file else model_named(name)()
-        own = {key: value for key, value in settings.items() if key in model.setting_names()}
-        models[name if is_file else type(model).__name__] = model.but(**own)
+        own = {key: value for key, value in settings.items() if key in fields_of(type(model))}
+        models[name if is_file else type(model).__name__] = clone(model, **own)
     for key in settings if models else ():
-        if not any(key in model.setting_names() for model in models.values()):
+        if not any(key in fields_of(type(model)) for model in models.values()):
             raise SettingError(f"none of {', '.join(models)} has the setting {key!r}")
     refuse_same_settings({name: models[name] for name in names if is_model_file(name)})
     return models

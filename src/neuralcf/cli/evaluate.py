@@ -44,13 +44,14 @@ def evaluate(
     import neuralcf as ncf
     from neuralcf.io.saved_schema import read_test_rows
     from neuralcf.io.writer import check_destination
+    from neuralcf.models.base import state_of
 
     if per_user:
         check_destination(
             per_user, None, [model_file, negatives or "", *input_paths(files, reading)]
         )
     model = ncf.load(model_file)
-    test = read_test_rows(model.known_.reading, files, not no_filters, **reading)
+    test = read_test_rows(state_of(model).data.reading, files, not no_filters, **reading)
     note_reading(test)
     result = ncf.evaluate(
         model,
@@ -62,7 +63,7 @@ def evaluate(
         threads=threads,
     )
     if per_user:
-        access = test.reading.access & model.known_.reading.access
+        access = test.reading.access & state_of(model).data.reading.access
         write_table(per_user, [piece_of(result.per_user)], access)
     if as_json and per_user != "-":
         show_json(result.to_dict())

@@ -21,7 +21,7 @@ def index(
     as_json: AsJson = False,
 ) -> None:
     """Make a model rank a shortlist and not every item, for a very large catalogue."""
-    from neuralcf.models.registry import load
+    from neuralcf.models.loading import load
 
     target = output or model_file
     check_model_output(target)

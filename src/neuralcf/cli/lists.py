@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,7 +15,10 @@ from neuralcf.errors import SettingError
 from neuralcf.locations import label_of
 from neuralcf.text import counted
 
-_ROWS_A_PIECE = 200_000
+if TYPE_CHECKING:
+    from neuralcf.arrays import Array
+    from neuralcf.data.ids import IdMap
+    from neuralcf.engines.process_group import ProcessGroup
 
 Length = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 _DESTINATIONS = "A .csv, .tsv, .parquet or .jsonl file; - for CSV; or a database, with --table."
@@ -76,49 +78,46 @@ def filter_files(filters: dict[str, Any]) -> list[str]:
     return [path for _, path in filters.values() if path]
 
 
-def filter_ids(filters: dict[str, Any], known: Any) -> dict[str, Any]:
-    """The keywords for `recommend`. A file in which no item is known is probably misread."""
-    from neuralcf.inference.answers import named
+def barred_by(filters: dict[str, Any], item_ids: "IdMap") -> "Array | None":
+    """Mark the items that the filters rule out. A file with no known item is probably misread."""
+    from neuralcf.data.ids import named
+    from neuralcf.inference.query import barred_items
 
     lists = {}
     for name, (ids, path) in filters.items():
-        ids = known.item_ids.split_lists(ids or [])
-        if unknown := [one for one in ids if known.item_ids.encode(one)[0] < 0]:
+        ids = item_ids.split_lists(ids or [])
+        if unknown := [one for one in ids if item_ids.encode(one)[0] < 0]:
             note(f"Note: --{name} names {named(unknown)}, which the model does not know")
         if path:
             from neuralcf.io.id_lists import read_item_ids
 
             if not (listed := read_item_ids(path)):
                 note(f"Note: {path} lists no items")
-            elif (known.item_ids.encode(listed) < 0).all():
+            elif (item_ids.encode(listed) < 0).all():
                 note(f"Note: the model knows none of the items in {path}, such as {listed[0]!r}")
             ids = [*ids, *listed]
         lists[name] = ids if ids or path else None
-    return lists
+    return barred_items(item_ids, **lists)
 
 
 def deliver(
-    lists_for: Callable[[Any], Piece],
-    ids: Any,
+    batches: "Callable[[ProcessGroup, Callable[[float], None]], Iterator[Piece]]",
     noun: str,
-    weight: int,
+    count: int,
     output: Output,
     access: Access,
 ) -> None:
-    """Make the lists a piece at a time, so that memory is bounded. `weight` is rows for each id."""
-    from neuralcf.engines.cpu.threads import spans
-    from neuralcf.engines.process_group import ProcessGroup, process_group, torchrun_place
+    """Print or write a table about `count` users or items, as its batches are made.
+
+    `batches` takes the processes that share the work, and a function to tell of progress.
+    """
+    from neuralcf.engines.process_group import process_group, torchrun_place
     from neuralcf.training.run import Run, console_for
 
-    def pieces(group: ProcessGroup) -> Iterator[Piece]:
-        """Under torchrun the processes take turns at the pieces, and the first gets them all."""
-        jobs = list(spans(len(ids), min(_ROWS_A_PIECE // weight, -(-len(ids) // group.size))))
+    def pieces(group: "ProcessGroup") -> Iterator[Piece]:
         console = console_for(bool(output.destination) and not output.quiet and not group.rank)
         with Run(1, console).bar("Ranking") as advance:
-            for turn in spans(len(jobs), group.size):
-                own = [lists_for(ids[span]) for span in jobs[turn][group.rank : group.rank + 1]]
-                yield from chain.from_iterable(group.gather(0, own))
-                advance(len(jobs[turn]) / len(jobs))
+            yield from batches(group, advance)
 
     with process_group(torchrun_place()[1] > 1, None) as group:
         if group.rank:
@@ -129,6 +128,6 @@ def deliver(
             rows = write_table(output.destination, pieces(group), access, output.table)
             label = label_of(output.destination)
             if output.as_json:
-                show_json({"path": label, "rows": rows, f"{noun}s": len(ids)})
+                show_json({"path": label, "rows": rows, f"{noun}s": count})
             elif not output.quiet and label != "-":
-                note(f"Wrote {counted(rows, 'row')} for {counted(len(ids), noun)} to {label}")
+                note(f"Wrote {counted(rows, 'row')} for {counted(count, noun)} to {label}")

@@ -41,13 +41,14 @@ IncludeSeen = Annotated[
 
 
 def with_options(
-    keyword: str, combine: Callable[..., Any], options: Sequence[inspect.Parameter] = ()
+    keyword: str, combine: Callable[..., Any], options: Sequence[inspect.Parameter] | None = None
 ) -> Callable[[Command], Command]:
     """Add options to a command, which gets what `combine` makes of them as one keyword.
 
     The options are `combine`'s parameters, unless they are given. Each must spell out its flag.
     """
-    options = options or list(inspect.signature(combine).parameters.values())
+    if options is None:
+        options = list(inspect.signature(combine).parameters.values())
     # Prefixed, so that none collides with a parameter of the command, such as `user`.
     added = {f"{keyword}_{option.name}": option for option in options}
 

@@ -67,6 +67,7 @@ class _Script:
         }
 
     def run(self, model: "Model", label: str, parts: tuple[str, ...] = ()) -> None:
+        from neuralcf.models.base import clone
         from neuralcf.paper.authors import BestOnTest, Dataset
 
         dataset = Dataset.open(self.path, self.dataset)
@@ -91,7 +92,7 @@ class _Script:
         say(f"{dataset.train!r}; test items {dataset.exam.protocol}")
         started, watcher.report = time.perf_counter(), report
         how |= {"threads": self.threads, "progress": False}
-        watcher.add({"epoch": 0}, model.but(epochs=0).fit(dataset.train, **how))
+        watcher.add({"epoch": 0}, clone(model, epochs=0).fit(dataset.train, **how))
         model.fit(dataset.train, on_epoch=watcher, **how)
         last = {"epoch": self.epochs, **dataset.figures(model, self.threads)}
         say(f"End. Best on the test set (the authors' protocol): {_line(watcher.best)}")

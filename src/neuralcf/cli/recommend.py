@@ -1,5 +1,6 @@
 """`neuralcf recommend`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,9 +9,9 @@ from neuralcf.cli.console import note
 from neuralcf.cli.lists import (
     Length,
     Output,
+    barred_by,
     deliver,
     filter_files,
-    filter_ids,
     with_filters,
     with_output,
 )
@@ -21,7 +22,7 @@ from neuralcf.errors import SettingError
 if TYPE_CHECKING:
     from neuralcf.data.training_data import TrainingData
 
-_ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this many rows.
+_REASONS = 3
 
 
 @with_filters
@@ -56,35 +57,46 @@ def recommend(
 ) -> None:
     """List the best items for some users, for all, or for someone new."""
     from neuralcf.engines.devices import device_named
-    from neuralcf.models.registry import load
+    from neuralcf.inference.batches import rank_in_batches
+    from neuralcf.inference.query import Query
+    from neuralcf.models.base import state_of
+    from neuralcf.models.loading import load
+    from neuralcf.training.run import thread_count
 
     if bool(user) + bool(history) + everyone != 1:
         raise SettingError(
             "say whom to recommend to: give either --user ID, --history IDS or --all"
         )
     output.check([model_file, *filter_files(filters)])
-    model = load(model_file)
-    ask = model.ask(k, not include_seen, threads=threads, **filter_ids(filters, model.known_))
     if not all("=" in text for text in context or ()):
         raise SettingError("--context takes a column and a value, as device=phone")
-    occasion = dict(text.split("=", 1) for text in context) if context else None
-    how = ask._replace(device=device_named(device)), 3 * explain, occasion
+    state = state_of(load(model_file))
+    data = state.data
+    users = data.user_ids.split_lists(user) if user else data.user_ids.values
+    query = Query(
+        kind="histories" if history else "users",
+        subjects=[data.item_ids.split_lists(history)] if history else users,
+        k=k,
+        exclude_seen=not include_seen,
+        barred=barred_by(filters, data.item_ids),
+        explain=_REASONS if explain else 0,
+        context=dict(text.split("=", 1) for text in context) if context else None,
+        on_unknown=on_unknown,
+        threads=thread_count(threads),
+        device=device_named(device),
+    )
 
-    def lists_for(ids: Any) -> Piece:
-        if not history:
-            lists = model.lists_for_users(ids, *how, on_unknown)
-        elif (lists := model.lists_for_guests(ids[0], *how)[0])["popular"].any():
-            note("Note: the history has no known item, so these are the most popular items.")
-        if explain and not (output.destination or output.as_json):
-            lists["because"][:] = [_spelled(model.known_, items) for items in lists["because"]]
-        return lists
+    def batches(*how: Any) -> Iterator[Piece]:
+        for columns in rank_in_batches(state, query, *how):
+            if history and columns["popular"].any():
+                note("Note: the history has no known item, so these are the most popular items.")
+            if explain and not (output.destination or output.as_json):
+                columns["because"][:] = [_spelled(data, items) for items in columns["because"]]
+            yield columns
 
-    ids: Any = model.known_.user_ids.split_lists(user) if user else model.user_ids_
-    ids = [model.known_.item_ids.split_lists(history)] if history else ids
-    weight = 1 if user else k + _ROWS_LIKE_A_REASON * explain
-    deliver(lists_for, ids, "user", weight, output, model.known_.reading.access)
+    deliver(batches, "user", len(query.subjects), output, data.reading.access)
 
 
-def _spelled(known: "TrainingData", items: list[Any]) -> str:
-    names = items if known.item_names is None else known.item_names[known.item_ids.encode(items)]
+def _spelled(data: "TrainingData", items: list[Any]) -> str:
+    names = items if data.item_names is None else data.item_names[data.item_ids.encode(items)]
     return "; ".join(str(name or item) for name, item in zip(names, items, strict=True))

@@ -8,15 +8,17 @@ import typer
 from neuralcf.cli.lists import (
     Length,
     Output,
+    barred_by,
     deliver,
     filter_files,
-    filter_ids,
     with_filters,
     with_output,
 )
 from neuralcf.cli.options import ModelFile, Threads
 from neuralcf.cli.tables import piece_of
 from neuralcf.errors import SettingError
+
+_VECTORS_A_PIECE = 20_000
 
 
 @with_filters
@@ -34,16 +36,26 @@ def similar(
     filters: dict[str, Any],
 ) -> None:
     """List the items most like some items, or like each."""
-    from neuralcf.models.registry import load
+    from neuralcf.inference.batches import rank_in_batches
+    from neuralcf.inference.query import Query
+    from neuralcf.models.base import state_of
+    from neuralcf.models.loading import load
+    from neuralcf.training.run import thread_count
 
     if bool(item) == everything:
         raise SettingError("say which items to start from: give either --item ID or --all")
     output.check([model_file, *filter_files(filters)])
-    model = load(model_file)
-    ask = model.ask(k, True, threads=threads, **filter_ids(filters, model.known_))
-    lists_for = partial(model.lists_for_items, ask=ask)
-    items = model.known_.item_ids.split_lists(item) if item else model.item_ids_
-    deliver(lists_for, items, "item", k, output, model.known_.reading.access)
+    state = state_of(load(model_file))
+    item_ids = state.data.item_ids
+    query = Query(
+        kind="items",
+        subjects=item_ids.split_lists(item) if item else item_ids.values,
+        k=k,
+        barred=barred_by(filters, item_ids),
+        threads=thread_count(threads),
+    )
+    batches = partial(rank_in_batches, state, query)
+    deliver(batches, "item", len(query.subjects), output, state.data.reading.access)
 
 
 @with_output
@@ -56,12 +68,15 @@ def embeddings(
     output: Output,
 ) -> None:
     """Write each item's vector, or each user's, with its id."""
-    from neuralcf.models.registry import load
+    from neuralcf.engines.cpu.threads import spans
+    from neuralcf.models.base import state_of
+    from neuralcf.models.loading import load
 
     if output.destination is None and not output.as_json:
         raise SettingError("say where the vectors go, as -o items.parquet")
     output.check([model_file])
     noun = "user" if users else "item"
     model = load(model_file)
-    table = model.embeddings(f"{noun}s").reset_index()
-    deliver(piece_of, table, noun, 10, output, model.known_.reading.access)
+    table = model.embeddings("users" if users else "items").reset_index()
+    pieces = (piece_of(table[span]) for span in spans(len(table), _VECTORS_A_PIECE))
+    deliver(lambda *_: pieces, noun, len(table), output, state_of(model).data.reading.access)

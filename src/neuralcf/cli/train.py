@@ -10,7 +10,6 @@ from neuralcf.cli.console import note, show, show_json
 from neuralcf.cli.model_files import beside, check_model_output
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
-from neuralcf.cli.settings import with_settings
 from neuralcf.errors import SettingError
 from neuralcf.locations import label_of
 
@@ -25,7 +24,6 @@ _MODELS = (
 
 
 @with_reading_options
-@with_settings()
 @with_fitting
 def train(
     files: Files,
@@ -46,13 +44,15 @@ def train(
     """Train a model on a log, and save it as one file."""
     from neuralcf.engines.process_group import torchrun_place
     from neuralcf.io import ROW_ORDER, read
+    from neuralcf.models.base import settings_text, state_of
     from neuralcf.models.registry import MODELS, model_named
+    from neuralcf.models.settings import fields_of
     from neuralcf.training.checkpoints import has_checkpoints, remove_checkpoints
 
     started = time.perf_counter()
     kind = model_named(model)
-    if foreign := next((name for name in settings if name not in kind.setting_names()), None):
-        takers = [name for name, other in MODELS.items() if foreign in other.setting_names()]
+    if foreign := next((name for name in settings if name not in fields_of(kind)), None):
+        takers = [name for name, other in MODELS.items() if foreign in fields_of(other)]
         raise SettingError(
             f"{kind.__name__} has no setting {foreign!r}: it is for --model {', '.join(takers)}"
         )
@@ -90,7 +90,10 @@ def train(
     if rank:
         return
     if size > 1:  # This process has read only some of the rows.
-        counts = {"users": recommender.known_.n_users, "items": recommender.known_.n_items}
+        counts = {
+            "users": state_of(recommender).data.n_users,
+            "items": state_of(recommender).data.n_items,
+        }
     recommender.save(output)
     remove_checkpoints(folder)
     if resume:
@@ -110,7 +113,7 @@ def train(
             }
         )
     else:
-        show(f"Saved {recommender!r} to {label_of(output)} after {seconds:.1f} s")
+        show(f"Saved {settings_text(recommender)} to {label_of(output)} after {seconds:.1f} s")
 
 
 def _keep_unfinished(model: "Model | None", path: Path) -> None:

@@ -9,14 +9,12 @@ from neuralcf.cli.console import note, show, show_json
 from neuralcf.cli.model_files import beside, check_model_output
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
-from neuralcf.cli.settings import with_settings
 from neuralcf.locations import label_of
 
 _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --trials."
 
 
 @with_reading_options
-@with_settings()
 @with_fitting
 def tune(
     files: Files,
@@ -41,6 +39,7 @@ def tune(
     """Search a model's settings on validation rows, and save the best. Given settings stay."""
     import neuralcf as ncf
     from neuralcf.evaluation.tuning.proposals import import_optuna
+    from neuralcf.models.base import settings_text
     from neuralcf.models.registry import model_named
 
     import_optuna()
@@ -74,4 +73,4 @@ def tune(
     if fitting.as_json:
         show_json({"path": label_of(output), "journal": str(journal)} | tuning.to_dict())
     else:
-        show(f"{tuning!r}\nSaved {tuning.model!r} to {label_of(output)}")
+        show(f"{tuning!r}\nSaved {settings_text(tuning.model)} to {label_of(output)}")

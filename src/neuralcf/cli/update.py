@@ -33,7 +33,8 @@ def update(
 ) -> None:
     """Teach a model new rows, users and items. They are read as its first log was."""
     from neuralcf.io.saved_schema import read_new_rows
-    from neuralcf.models.registry import load
+    from neuralcf.models.base import state_of
+    from neuralcf.models.loading import load
 
     started, target = time.perf_counter(), output or model_file
     if not (files or fitting.tables):
@@ -41,13 +42,13 @@ def update(
     check_model_output(target, input_paths(files or (), reading, *fitting.tables))
     with locked(target):
         model = load(model_file)
-        before = model.known_
+        before = state_of(model).data
         events = None
         if files:
             events = read_new_rows(before.reading, files, before.n_users, not no_filters, **reading)
             note_reading(events, fitting.quiet)
         counts = model.partial_fit(events, force=force, **fitting.keywords).last_update_
-        if output or model.known_ is not before:
+        if output or state_of(model).data is not before:
             model.save(target)
     seconds = time.perf_counter() - started
     if fitting.as_json:

@@ -15,6 +15,7 @@ from neuralcf.data.labels import Labels
 from neuralcf.errors import DataError
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_NAMED_AT_MOST = 5
 _LOOKUPS_A_SEARCH, _MOST_SCANS = 64, 8
 
 
@@ -26,6 +27,13 @@ def spell(value: object) -> str:
         text = f"{value:f}"
         return text.rstrip("0").rstrip(".") if "." in text else text
     return str(value).strip()
+
+
+def named(ids: Any) -> str:
+    """Return the first few of some ids for a message, with the number of the others."""
+    names = ", ".join(repr(spell(one)) for one in ids[:_NAMED_AT_MOST])
+    others = len(ids) - _NAMED_AT_MOST
+    return f"{names} and {others:,} more" if others > 0 else names
 
 
 def as_integers(texts: Iterable[str]) -> Array | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neuralcf.arrays import CSR, Array, Codes, Floats, bincount, ranked
+from neuralcf.arrays import CSR, Array, Codes, Floats, bincount, popularity, ranked
 from neuralcf.data.clock import as_seconds
 from neuralcf.data.features import Columns, Features
 from neuralcf.data.ids import IdMap
@@ -50,6 +50,8 @@ class Interactions:
     sessions: Codes | None = None
     """Each row's session or order, as a place in `session_ids`; -1 for none."""
     session_ids: IdMap | None = None
+    is_from_ordered: bool = False
+    """These are some rows of a log that has an order, and a model's shape follows from that."""
 
     @classmethod
     def empty(cls) -> "Interactions":
@@ -84,7 +86,9 @@ class Interactions:
     @cached_property
     def has_order(self) -> bool:
         """Whether the times tell any two rows apart."""
-        return self.times is not None and bool((self.times != self.times[:1]).any())
+        if self.times is None:
+            return False
+        return self.is_from_ordered or bool((self.times != self.times[:1]).any())
 
     @cached_property
     def starts_pair(self) -> Array:
@@ -129,6 +133,11 @@ class Interactions:
         return CSR.grouped(self.users[first], self.items[first], self.n_users)
 
     @cached_property
+    def popularity(self) -> Floats:
+        """How many users have each item."""
+        return popularity(self.seen, self.n_items)
+
+    @cached_property
     def seen_weights(self) -> Floats:
         """The greatest weight of each pair in `seen`; 1 where rows have no weights."""
         if self.weights is None:
@@ -163,9 +172,7 @@ class Interactions:
 
     def masked(self, keep: Array) -> "Interactions":
         """The marked rows under the same codes. Only here may an id be left without a row."""
-        rows = self._rows(keep)
-        rows.__dict__["has_order"] = self.has_order
-        return rows
+        return replace(self._rows(keep), is_from_ordered=self.has_order)
 
     def timeless(self, keep: Array) -> "Interactions":
         """Like `masked`, in less memory, for a model that needs neither times nor repeats."""
@@ -175,7 +182,7 @@ class Interactions:
 
     def select(self, keep: Array) -> "Interactions":
         """The marked rows as a table of their own, as if they alone had been read."""
-        rows = self._rows(keep)
+        rows = replace(self._rows(keep), is_from_ordered=False)
         user_ids, users, old_users = _renumbered(self.user_ids, rows.users)
         item_ids, items, old_items = _renumbered(self.item_ids, rows.items)
         names = None if self.item_names is None else self.item_names[old_items]

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 from neuralcf.checks import one_of, refuse
 from neuralcf.errors import NeuralCFError, SettingError
 from neuralcf.files import FilePath
-from neuralcf.models.base import Model
-from neuralcf.models.registry import MODELS, load, model_named
+from neuralcf.models.base import Model, clone, is_trained, settings_text
+from neuralcf.models.loading import load
+from neuralcf.models.registry import MODELS, model_named
 
 Candidate: TypeAlias = str | Model | type[Model]
 Compared: TypeAlias = Candidate | FilePath
@@ -20,7 +21,7 @@ Candidates: TypeAlias = Compared | Iterable[Compared] | Mapping[str, Compared]
 def untrained(candidate: Any, random_state: int) -> Model:
     """A name or a class takes the seed. A model keeps its own, and is itself left as it is."""
     if isinstance(candidate, Model):
-        return candidate.but()
+        return clone(candidate)
     kind = model_named(candidate) if isinstance(candidate, str) else candidate
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         refuse("model", candidate, 'a name such as "ease", or a model such as EASE()')
@@ -34,11 +35,6 @@ def is_model_file(candidate: Any) -> bool:
     if candidate.lower() in MODELS:
         return False
     return candidate.endswith(".ncf") or Path(candidate).is_file()
-
-
-def is_trained(model: Any) -> bool:
-    """Whether this is a model that has been fitted or loaded."""
-    return isinstance(model, Model) and hasattr(model, "known_")
 
 
 def labelled(candidates: Any, random_state: int, trained: bool = False) -> dict[str, Model]:
@@ -61,7 +57,7 @@ def labelled(candidates: Any, random_state: int, trained: bool = False) -> dict[
     by_label = dict(zip(labels, models, strict=True))
     if not trained:
         refuse_same_settings({label: one for label, one in by_label.items() if is_trained(one)})
-        return {label: model.but() for label, model in by_label.items()}
+        return {label: clone(model) for label, model in by_label.items()}
     for label, model in by_label.items():
         if not is_trained(model):
             raise SettingError(
@@ -82,9 +78,10 @@ def _label(given: Any, model: Model, models: list[Model]) -> str:
     namesakes = [other for other in models if type(other).__name__ == name]
     if len(namesakes) == 1:
         return name
-    if is_trained(model) and list(map(repr, namesakes)).count(repr(model)) > 1:
+    text = settings_text(model)
+    if is_trained(model) and list(map(settings_text, namesakes)).count(text) > 1:
         return f"{name} {models.index(model) + 1}"
-    return repr(model)
+    return text
 
 
 def refuse_same_settings(models: Mapping[str, Model]) -> None:

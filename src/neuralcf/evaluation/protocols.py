@@ -22,7 +22,7 @@ from neuralcf.files import FilePath
 from neuralcf.io.saved_schema import read_test_rows
 from neuralcf.io.sources.files import read_negatives
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, state_of, trained_model
 from neuralcf.text import counted
 from neuralcf.training.run import thread_count
 
@@ -49,9 +49,9 @@ def evaluate(
     """
     if not isinstance(model, Model):
         raise SettingError(f"evaluate takes a trained model, such as load() gives, not {model!r}")
-    model = model._snapshot()
-    rows = read_test_rows(model.known_.reading, test)
-    exam = Evaluator.prepare(model.known_, rows, negatives, exclude_seen, random_state)
+    model = trained_model(state_of(model))  # Another thread may update the caller's.
+    rows = read_test_rows(state_of(model).data.reading, test)
+    exam = Evaluator.prepare(state_of(model).data, rows, negatives, exclude_seen, random_state)
     return exam.evaluate(model, k, threads)
 
 
@@ -140,11 +140,11 @@ class Evaluator:
         self, model: Model, k: int | Sequence[int], threads: int | None = None
     ) -> Evaluation:
         ks = tuple(sorted(set(several(whole(1), most=1000)("k", k))))
-        n_items = model.known_.n_items
+        n_items = state_of(model).data.n_items
         size = len(self.user_ids) * min(ks[-1], n_items) * _BYTES_A_RANKED_ITEM
         require_memory(size, "this evaluation", "use a lower k")
         top = top_k(
-            *(model.scorer_, self.users, ks[-1], thread_count(threads)),
+            *(state_of(model).scorer, self.users, ks[-1], thread_count(threads)),
             excluded=self.excluded,
             targets=self.targets,
             candidates=self.candidates,
@@ -157,7 +157,7 @@ class Evaluator:
             for name, values in metrics.per_user(hits, self.relevant, cut).items():
                 means[f"{name}@{cut}"], by_user[f"{name}@{cut}"] = float(values.mean()), values
             means[f"coverage@{cut}"] = metrics.coverage(top.items, n_items, cut)
-        partly = self.candidates is None and model.scorer_.uses_candidates
+        partly = self.candidates is None and state_of(model).scorer.uses_candidates
         protocol = self.protocol + "; the model offers only its shortlist" * partly
         return Evaluation(protocol, ks, means, self.user_ids, by_user, self.counts)
 

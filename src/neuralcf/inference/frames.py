@@ -1,13 +1,17 @@
 """Ranked lists as columns in the caller's ids, and those as a pandas table."""
 
-from functools import cache
+import warnings
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from neuralcf.arrays import Array, Codes
+from neuralcf.arrays import Array
+from neuralcf.data.ids import as_id_array, named
 from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.ranking.top_k import Top
+from neuralcf.errors import NeuralCFWarning
+from neuralcf.inference.query import Query
+from neuralcf.inference.ranker import Rankings, rank
+from neuralcf.training.state import State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,47 +19,62 @@ if TYPE_CHECKING:
 Columns: TypeAlias = dict[str, Array]
 
 
-def columns_of(
-    top: Top,
-    known: TrainingData,
-    before: Columns,
-    after: Columns | None = None,
-    reasons: list[list[Codes]] | None = None,
+def ranked_frame(state: State, query: Query, names: list[Any] | None = None) -> "pd.DataFrame":
+    """Return the answer to a query as a pandas table. `names` are the user ids of its histories."""
+    import pandas as pd
+
+    rankings = rank(state, query)
+    frame = pd.DataFrame(_columns_of(rankings, query, state.data, names), copy=False)
+    if query.kind == "histories":
+        frame.attrs["unknown_items"] = _warn_of_unknown_items(rankings)
+    return frame if names is None else frame.infer_objects()
+
+
+def ranked_columns(state: State, query: Query) -> Columns:
+    """Return the same as `ranked_frame`, for callers that cannot wait for pandas to load."""
+    rankings = rank(state, query)
+    _warn_of_unknown_items(rankings)
+    return _columns_of(rankings, query, state.data)
+
+
+def _warn_of_unknown_items(rankings: Rankings) -> list[Any]:
+    """Return the items of the histories that the model does not know, each once."""
+    unknown = list(dict.fromkeys(id for ids in rankings.unknown_items or () for id in ids))
+    if unknown:
+        message = f"left out of the history, as unknown to the model: {named(unknown)}"
+        warnings.warn(message, NeuralCFWarning, stacklevel=4)
+    return unknown
+
+
+def _columns_of(
+    rankings: Rankings, query: Query, data: TrainingData, names: list[Any] | None = None
 ) -> Columns:
-    """A row for each listed item. `before` and `after` are columns with a value for each list."""
-    rows, places = np.nonzero(top.items >= 0)
-    items, ids = top.items[rows, places], known.item_ids
-    columns = {name: values[rows] for name, values in before.items()}
-    columns |= {"item_id": ids.take(items), "score": top.scores[rows, places], "rank": places + 1}
-    columns |= {} if known.item_names is None else {"item_name": known.item_names[items]}
-    columns |= {name: values[rows] for name, values in (after or {}).items()}
-    if reasons is not None:
-        lists = (ids.take(codes).tolist() for each in reasons for codes in each)
+    """Return a row for each listed item."""
+    rows, places = np.nonzero(rankings.items >= 0)
+    items = rankings.items[rows, places]
+    columns = {}
+    if query.kind == "users":
+        columns["user_id"] = _user_labels(rankings, query, data)[rows]
+    elif query.kind == "items":
+        columns["similar_to"] = data.item_ids.take(rankings.subjects)[rows]
+    elif names is not None:
+        columns["user_id"] = np.array(names, object)[rows]
+    columns["item_id"] = data.item_ids.take(items)
+    columns["score"] = rankings.scores[rows, places]
+    columns["rank"] = places + 1
+    if data.item_names is not None:
+        columns["item_name"] = data.item_names[items]
+    if query.kind == "histories":
+        columns["popular"] = rankings.subjects[rows] < 0
+    if rankings.reasons is not None:
+        lists = (data.item_ids.take(codes).tolist() for each in rankings.reasons for codes in each)
         columns["because"] = np.fromiter(lists, object, len(items))
     return columns
 
 
-def frame_of(columns: Columns) -> "pd.DataFrame":
-    """pandas' usual constructor takes longer than ranking a catalogue for one user."""
-    import pandas as pd
-    from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
-
-    def block(values: Array) -> Any:
-        is_text = values.dtype == object and pd.api.types.infer_dtype(values) == "string"
-        return pd.array(values, dtype=_text_type()) if is_text else values[None]
-
-    blocks = [(block(values), np.array([n])) for n, values in enumerate(columns.values())]
-    index = pd.RangeIndex.from_range(range(len(columns["rank"])))
-    return create_dataframe_from_blocks(blocks, index, _header(*columns).view())  # type: ignore[no-any-return]
-
-
-@cache
-def _header(*names: str) -> Any:
-    import pandas as pd
-
-    return pd.Index(names)
-
-
-@cache
-def _text_type() -> Any:
-    return _header("text").dtype
+def _user_labels(rankings: Rankings, query: Query, data: TrainingData) -> Array:
+    """Return known users' ids as the model spells them, and the others' as they were given."""
+    labels = data.user_ids.take(rankings.subjects)
+    if not np.count_nonzero(is_unknown := rankings.subjects < 0):
+        return labels
+    return np.where(is_unknown, as_id_array(query.subjects).astype(object), labels.astype(object))

@@ -1,67 +1,111 @@
-"""The contract that every model keeps: here, how it learns."""
+"""`Model`: the user's verbs, over settings and one frozen trained state."""
 
-import warnings
-from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+import dataclasses
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, dataclass_transform
+from weakref import WeakKeyDictionary
 
-from neuralcf.arrays import Weights
-from neuralcf.checks import fraction, yes_or_no
-from neuralcf.data.interactions import Interactions
-from neuralcf.data.shards import gather_to_first, shard_of
-from neuralcf.data.training_data import FitResult, TrainingData
-from neuralcf.errors import NeuralCFWarning, SettingError
-from neuralcf.files import FilePath
-from neuralcf.models.recommender import Recommender
-from neuralcf.training.checkpoints import Checkpoints
-from neuralcf.training.crawlers import CRAWLERS, set_crawlers_apart
-from neuralcf.training.delta import Delta
-from neuralcf.training.feature_tables import (
-    Tables,
-    as_private_as,
-    describe_features,
-    featured,
-    read_tables,
-)
-from neuralcf.training.id_checks import check_ids
-from neuralcf.training.index import Index
-from neuralcf.training.run import Record, Run, running
+import numpy as np
+
+from neuralcf.arguments import SHARED, documented, with_arguments
+from neuralcf.arrays import Array, Floats, Weights
+from neuralcf.checks import fraction, one_of, whole, yes_or_no
+from neuralcf.data.ids import as_id_array
+from neuralcf.engines.devices import device_named
+from neuralcf.errors import NotFittedError, SettingError
+from neuralcf.inference import ranker
+from neuralcf.inference.frames import ranked_frame
+from neuralcf.inference.python_filters import checked_barred_items
+from neuralcf.inference.query import Query
+from neuralcf.locations import Location
+from neuralcf.models.settings import Setting, fields_of
+from neuralcf.text import counted
+from neuralcf.training import fitting
+from neuralcf.training.algorithm import Algorithm
+from neuralcf.training.run import Record, running, thread_count
+from neuralcf.training.saving import file_key, save_state
+from neuralcf.training.state import State
 
 if TYPE_CHECKING:
-    from neuralcf.training.validation import Validation
+    import pandas as pd
 
-_ITEMS_A_SHORTLISTED = 20
+AnyModel = TypeVar("AnyModel", bound="Model")
+
+# Kept outside the models, which can then be copied and pickled.
+_LOCKS: "WeakKeyDictionary[Model, threading.RLock]" = WeakKeyDictionary()
 
 
-class Model(Recommender):
-    """A subclass lists its settings as fields, learns weights and scores with them."""
+@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class Model(ABC):
+    """A recommender. A subclass lists its settings as fields, and names its `Algorithm`."""
 
-    uses_weights: ClassVar[bool] = False
-    uses_time: ClassVar[bool] = False
-    uses_features: ClassVar[bool] = False
-    trains_in_teams: ClassVar[bool] = False
-    takes_index: ClassVar[bool] = False
+    random_state: Annotated[int, Setting(SHARED["random_state"], whole(0))] = 0
 
     @abstractmethod
-    def learn(self, events: Interactions, run: Run) -> FitResult:
-        """Work out the weights, and leave the model itself as it is."""
+    def _algorithm(self) -> Algorithm[Any]:
+        """Return the algorithm that learns and scores with these settings."""
 
-    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
-        """Take in new rows, with no setting left open. A closed form is simply solved again."""
-        return self.learn(change.events, run).weights
+    def __init_subclass__(cls) -> None:
+        """Make the fields keywords of the constructor, and describe them in the docstring."""
+        summary = cls.__doc__
+        dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
+        fields = fields_of(cls)
+        cls.__doc__ = with_arguments(summary, {name: one.help for name, one in fields.items()})
+        cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=one.default)
+                for name, one in fields.items()
+            ]
+        )
 
-    def grown(self, weights: Weights, change: Delta) -> Weights:
-        """The same weights for more ids, before anything is learned from their rows."""
-        raise NotImplementedError
+    def __new__(cls, *_: object, **settings: object) -> Self:
+        names = fields_of(cls)
+        if unknown := [name for name in settings if name not in names]:
+            offer = f"its settings are {', '.join(names)}"
+            raise SettingError(f"{cls.__name__} has no setting {unknown[0]!r}: {offer}")
+        return super().__new__(cls)
 
-    def settled(self, chosen: dict[str, Any]) -> Self:
-        """The model that uses a fit's weights. If the log had crawlers, a stand-in wraps it."""
-        from neuralcf.models.trimmed import Trimmed
+    def __post_init__(self) -> None:
+        for name, field in fields_of(type(self)).items():
+            setattr(self, name, field.check(name, getattr(self, name)))
+        self._state: State | None = None
+        self._last_update: dict[str, int] | None = None
+        self._interrupted: Callable[[], State] | None = None
+        # What each file held when the model was last loaded from it or saved to it.
+        self._checksums: dict[str, str] = {}
 
-        model = super().settled(chosen)
-        return cast(Self, Trimmed(model)) if CRAWLERS in chosen else model
+    def __repr__(self) -> str:
+        state = self._state
+        if state is None:
+            return settings_text(self)
+        size = f"{counted(state.data.n_users, 'user')}, {counted(state.data.n_items, 'item')}"
+        return f"<{settings_text(self)}, trained: {size}>"
 
+    @documented(deep="Has no effect. scikit-learn passes it.")
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the settings by name."""
+        return {name: getattr(self, name) for name in fields_of(type(self))}
+
+    @documented(settings="New values, by name.")
+    def set_params(self, **settings: Any) -> Self:
+        """Change settings, and return the model. What it learned under the old ones is dropped."""
+        for name, value in clone(self, **settings).get_params().items():
+            setattr(self, name, value)
+        self.__post_init__()
+        return self
+
+    @documented(
+        on_epoch="Called with each epoch's record and a copy of the model as it then stands.",
+        start_from="For NeuMF: a trained GMF and MLP, or their files, to fuse and fine-tune.",
+        checkpoints="A folder to save progress in.",
+        resume="Go on from what is in `checkpoints`.",
+        distributed="Each process that torchrun started gives its own part of the rows.",
+    )
     def fit(
         self,
         data: Any,
@@ -73,75 +117,50 @@ class Model(Recommender):
         progress: bool | None = None,
         on_epoch: Callable[[Record, Self], None] | None = None,
         start_from: Any = None,
-        checkpoints: FilePath | None = None,
+        checkpoints: Location | None = None,
         resume: bool = False,
         distributed: bool = False,
     ) -> Self:
-        """Learn from anything that `read` takes, and return the model.
+        """Learn from a log, and return the model.
 
-        `user_features` and `item_features` are tables by id, whose ids need no rows in `data`.
-        `threads` defaults to all usable cores, and `progress` to showing in a terminal or notebook.
-        `on_epoch` gets each epoch's record and a copy of the model as it then stands.
-        `start_from` gives NeuMF a trained GMF and MLP, or their files, to fuse and fine-tune.
-        `checkpoints` names a folder to save progress in, and `resume` goes on from what is there.
-        With `distributed`, each process that torchrun started gives its own part of the rows.
-        After Ctrl-C the model is as it was, and `interrupted_` is the best so far, or None.
+        Ids in a table of features need no rows in the log. After Ctrl-C the model is as it was, and
+        `interrupted_` is the best so far.
         """
-        from neuralcf.io import read  # Loading and recommending do without it.
-        from neuralcf.models.registry import load
-        from neuralcf.models.trimmed import apply_change
-
-        def watch(record: Record, weights: Weights) -> None:
-            if on_epoch:
-                learned = crawlers.add_to(FitResult(weights))
-                on_epoch(record, self.but().adopt(self.known_of(events), learned))
-
-        def keep(model: Model, learned: FitResult) -> None:
-            if run.group.size == 1:  # A member knows only its own users' histories.
-                learned = crawlers.add_to(learned)
-                self.interrupted_ = model.but().adopt(model.known_of(events), learned)
-
+        algorithm = algorithm_of(self)
         if resume and checkpoints is None:
             raise SettingError("resume needs the folder of checkpoints to resume from")
-        if yes_or_no("distributed", distributed) and not self.trains_in_teams:
-            raise SettingError(f"{type(self).__name__} trains in one process: try --model neumf")
-        given = start_from if isinstance(start_from, list | tuple) else filter(None, [start_from])
-        parts = [part if isinstance(part, Model) else load(part) for part in given]
-        model = self.but()
-        self.interrupted_: Model | None = None
-        with running(device, threads, progress, distributed) as run:
-            events, data = shard_of(read(data), run.group), None  # Others' rows are let go.
-            self._check_uses(events, user_features is not None or item_features is not None)
-            tables = read_tables(events.reading, user=user_features, item=item_features)
-            reading = as_private_as(events.reading, tables, *(one.known_.reading for one in parts))
-            events = featured(replace(events, reading=reading), tables)
-            for line in describe_features(events, tables):
-                run.say(line)
-            events, crawlers = set_crawlers_apart(events, run)
-            run = replace(run, watch=watch, keep=keep)
-            if checkpoints is not None:
-                job = (
-                    type(self).__name__,
-                    model.saved_settings(),
-                    parts,
-                    run.threads,
-                    bool(run.device),
-                )
-                saver = Checkpoints(checkpoints, resume, events, run.group, *job)
-                run = replace(run, checkpoints=saver)
-            rows = crawlers.trim_rows(events)
-            learned = model.learn_from(parts, rows, run) if parts else model.learn(rows, run)
-            learned = crawlers.add_to(learned)
-            known = self.known_of(gather_to_first(events, run.group))
-        if tables:
-            change = Delta.of(known, Interactions.empty(), tables)
-            model = model.settled(learned.chosen)
-            known, learned = apply_change(model, learned, change, tables, run)
-        with self._lock():
-            self.interrupted_ = None
-            self._files = {}  # A new fit is meant to replace whatever a file holds.
-            return self.adopt(known, learned)
+        if yes_or_no("distributed", distributed) and not algorithm.supports_distributed:
+            raise SettingError(f"{algorithm.name} trains in one process: try --model neumf")
+        sources = list(start_from) if isinstance(start_from, list | tuple) else [start_from]
+        if sources := [source for source in sources if source is not None]:
+            algorithm = algorithm.warm_start(sources)
 
+        def watch(record: Record, state: State) -> None:
+            if on_epoch:
+                on_epoch(record, trained_model(state))
+
+        def keep(best: Callable[[], State]) -> None:
+            self._interrupted = best
+
+        self._interrupted = None
+        features = {"user": user_features, "item": item_features}
+        with running(device, threads, progress, distributed) as run:
+            events, tables = fitting.prepare_rows(algorithm, data, features, run)
+            del data  # In a group of processes, it has the other processes' rows too.
+            job = algorithm.name, saved_settings(self), sources
+            run = fitting.with_checkpoints(run, checkpoints, resume, events, *job)
+            callbacks = fitting.Callbacks(watch if on_epoch else None, keep)
+            state = fitting.fit(algorithm, events, tables, run, callbacks)
+        with _lock_of(self):
+            self._state = dataclasses.replace(state, algorithm=algorithm_of(self))
+            self._interrupted = None
+            self._checksums = {}  # A new fit is meant to replace whatever a file holds.
+        return self
+
+    @documented(
+        data="New rows. A file or a table is read as the first log was, with the same filters.",
+        force="Take rows that look wrong, such as another shop's.",
+    )
     def partial_fit(
         self,
         data: Any = None,
@@ -155,102 +174,293 @@ class Model(Recommender):
     ) -> Self:
         """Learn new rows, users, items and features on top of the old ones, and return the model.
 
-        Rows that it has had are skipped. A file or table is read as the first one was, with the
-        same filters. Rows that look wrong, such as another shop's, are refused unless `force` is
-        set. A model that is not trained yet is fitted. Threads that update one model take turns.
+        Rows that it has had are skipped. A model that is not trained yet is fitted. Threads that
+        update one model take turns.
         """
-        from neuralcf.io.saved_schema import read_new_rows
-
         how: dict[str, Any] = {"device": device, "threads": threads, "progress": progress}
-        sides = {"user": user_features, "item": item_features}
-        with self._lock():
-            if "_fitted" not in vars(self):
+        force = yes_or_no("force", force)
+        with _lock_of(self):
+            if self._state is None:
                 return self.fit(
                     data, user_features=user_features, item_features=item_features, **how
                 )
-            known = self.known_
-            tables = read_tables(known.reading, **sides)
-            if data is None and tables:
-                events = Interactions.empty()
-            else:
-                events = read_new_rows(known.reading, data, known.n_users)
-            self._check_uses(events, bool(tables))
-            if not yes_or_no("force", force):
-                check_ids(known, events)
+            features = {"user": user_features, "item": item_features}
             with running(**how) as run:
-                change = Delta.of(known, events, tables, self.uses_weights)
-                if change.rows or tables:
-                    self._apply(change, tables, run)
-            self.last_update_ = change.counts(len(events))
+                self._state, self._last_update = fitting.update(
+                    self._state, data, features, force, run
+                )
         return self
 
-    def _apply(self, change: Delta, tables: Tables, run: Run) -> None:
-        from neuralcf.models.trimmed import apply_change
-
-        as_fitted, _, learned = self._state()
-        if change.rows:
-            chosen = learned.chosen | {"updates": learned.chosen.get("updates", 0) + 1}
-            learned = replace(learned, chosen=chosen)
-        known, learned = apply_change(self._as_fitted(), learned, change, tables, run)
-        if index := self._current().index:
-            index = as_fitted.settled(learned.chosen)._new_index(learned, known, index.target, run)
-        self.adopt(known, learned, as_fitted, index)
-
+    @documented(recall="The share of the exact top 10 that the shortlist must hold.")
     def build_index(
         self, recall: float = 0.95, *, threads: int | None = None, progress: bool | None = None
     ) -> Self:
         """From now on, rank a shortlist for each user and not every item. Returns the model.
 
-        The shortlist is made long enough to hold `recall` of the exact top 10, and `index_` has
-        the share that was measured. The index is saved with the model, and updates build it anew.
+        `index_` has the recall that was measured. The index is saved with the model, and updates
+        build it anew.
         """
-        self._current()
-        if not self.takes_index:
-            name = type(self).__name__
-            raise SettingError(
-                f"{name} is quick on a large catalogue as it is: an index is for models that score "
-                "every item, such as NeuMF and IALS"
-            )
-        with self._lock(), running("cpu", threads, progress) as run:
-            as_fitted, known, learned = self._state()
-            index = self._as_fitted()._new_index(learned, known, fraction("recall", recall), run)
-            if _ITEMS_A_SHORTLISTED * index.shortlist > known.n_items:
-                message = (
-                    f"a shortlist of {index.shortlist:,} saves little or no time among "
-                    f"{known.n_items:,} items: drop the index, or ask for a lower recall"
-                )
-                warnings.warn(message, NeuralCFWarning, stacklevel=2)
-            return self.adopt(known, learned, as_fitted, index)
+        with _lock_of(self), running("cpu", threads, progress) as run:
+            self._state = fitting.with_index(state_of(self), fraction("recall", recall), run)
+        return self
 
     def drop_index(self) -> Self:
-        with self._lock():
-            as_fitted, known, learned = self._state()
-            return self.adopt(known, learned, as_fitted)
+        """Go back to scoring every item, and return the model."""
+        with _lock_of(self):
+            self._state = dataclasses.replace(state_of(self), index=None)
+        return self
 
-    def _new_index(self, learned: FitResult, known: TrainingData, recall: float, run: Run) -> Index:
-        return Index.build(self.make_scorer(learned.weights, known), known, recall, run)
+    @documented(
+        path="A path, or the URL of an object in a store.",
+        force="Replace the file even if another program has changed it since this model was loaded "
+        "from it or saved to it. That is otherwise refused, since it would undo an update.",
+    )
+    def save(self, path: Location, *, force: bool = False) -> None:
+        """Write one file with the settings, weights, ids and each user's seen items.
 
-    def _check_uses(self, events: Interactions, has_tables: bool) -> None:
-        name = type(self).__name__
-        if (has_tables or events.features or events.context) and not self.uses_features:
-            raise SettingError(
-                f"{name} cannot use features or context: Fusion, NeuMF, GMF, MLP, MF and the "
-                "factorisation machines can"
-            )
-        if events.weights is not None and not self.uses_weights:
-            warnings.warn(f"{name} does not use the rows' weights", NeuralCFWarning, stacklevel=3)
+        The file is no more readable than the logs that the model has learned from.
+        """
+        with _lock_of(self):
+            state = state_of(self)
+            expected = None if yes_or_no("force", force) else self._checksums.get(file_key(path))
+            checksum = save_state(state, saved_settings(state.algorithm.settings), path, expected)
+            self._checksums = self._checksums | {file_key(path): checksum}
 
-    def settle(
-        self, events: Interactions, validation: "Validation | None", run: Run
-    ) -> dict[str, Any]:
-        """Values for the settings that were left open."""
-        return {}
+    @documented(
+        users="One user's id, or several. By default, all users.",
+        on_unknown='What a user who was not in training gets: an "error", or "popular" items.',
+    )
+    def recommend(
+        self,
+        users: Any = None,
+        k: int = 10,
+        *,
+        exclude_seen: bool = True,
+        allow: Any = None,
+        deny: Any = None,
+        explain: int = 0,
+        context: Mapping[str, Any] | None = None,
+        on_unknown: Literal["error", "popular"] = "error",
+        device: str = "cpu",
+        threads: int | None = None,
+    ) -> "pd.DataFrame":
+        """Return the best items for users that the model knows.
 
-    def learn_from(self, parts: "list[Model]", events: Interactions, run: Run) -> FitResult:
-        raise SettingError(f"only NeuMF starts from other models, not {type(self).__name__}")
+        The columns are user_id, item_id, score and rank, then item_name if the items have names.
+        """
+        state = state_of(self)
+        query = Query(
+            kind="users",
+            subjects=state.data.user_ids.values if users is None else as_id_array(users),
+            k=k,
+            exclude_seen=exclude_seen,
+            barred=checked_barred_items(state.data.item_ids, allow, deny),
+            explain=explain,
+            context=context,
+            on_unknown=on_unknown,
+            threads=thread_count(threads),
+            device=device_named(device),
+        )
+        return ranked_frame(state, query)
 
-    def known_of(self, events: Interactions) -> TrainingData:
-        return TrainingData.of(events, timed=self.uses_time, weighed=self.uses_weights)
+    @documented(
+        history="The items that someone has had, oldest first. A mapping from names to histories "
+        "gives a list for each, with the names as user_id."
+    )
+    def recommend_for(
+        self,
+        history: Any,
+        k: int = 10,
+        *,
+        exclude_seen: bool = True,
+        allow: Any = None,
+        deny: Any = None,
+        explain: int = 0,
+        context: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> "pd.DataFrame":
+        """Return the best items for someone new, from their history.
 
-    def validate(self, weights: Weights, validation: "Validation", run: Run) -> float:
-        return validation.ndcg(self.make_scorer(weights, self.known_of(validation.rest)), run)
+        Unknown items are left out, with a warning, and listed in `.attrs["unknown_items"]`. A
+        history without a known item gets popular items, which the column `popular` marks.
+        """
+        state = state_of(self)
+        are_several = isinstance(history, Mapping)
+        query = Query(
+            kind="histories",
+            subjects=list(history.values()) if are_several else [history],
+            k=k,
+            exclude_seen=exclude_seen,
+            barred=checked_barred_items(state.data.item_ids, allow, deny),
+            explain=explain,
+            context=context,
+            threads=thread_count(threads),
+        )
+        return ranked_frame(state, query, list(history) if are_several else None)
+
+    @documented(items="One item's id, or several. By default, all items.")
+    def similar_items(
+        self,
+        items: Any = None,
+        k: int = 10,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        threads: int | None = None,
+    ) -> "pd.DataFrame":
+        """Return the items most like some items.
+
+        The columns are similar_to, item_id, score (a cosine) and rank, then any item_name.
+        """
+        state = state_of(self)
+        query = Query(
+            kind="items",
+            subjects=state.data.item_ids.values if items is None else as_id_array(items),
+            k=k,
+            barred=checked_barred_items(state.data.item_ids, allow, deny),
+            threads=thread_count(threads),
+        )
+        return ranked_frame(state, query)
+
+    @documented(users="A user's id for each pair, or one for all.", items="Likewise, item ids.")
+    def predict(
+        self,
+        users: Any,
+        items: Any,
+        *,
+        context: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Floats:
+        """Return a ranking score for each pair, or NaN for an unknown id."""
+        state = state_of(self)
+        scorer = ranker.scorer_in_context(state, context)
+        return ranker.predict(scorer, state.data, users, items, thread_count(threads))
+
+    @documented(user="A user's id.")
+    def seen(self, user: Any) -> Array:
+        """Return the items that a user had in training, in the order that `recommend_for` takes.
+
+        A model that uses the order of a history lists them oldest first, each where the user last
+        had it. The other models do not keep the order, and give the same lists for any.
+        """
+        data = state_of(self).data
+        codes = ranker.known_codes(data.user_ids, [user], "user")
+        history = data.histories.timeline.lists.take(codes).indices
+        newest_first = list(dict.fromkeys(history[::-1].tolist()))
+        return data.item_ids.take(np.array(newest_first[::-1], np.int32))
+
+    @documented(of="Whose vectors to give.")
+    def embeddings(self, of: Literal["items", "users"] = "items") -> "pd.DataFrame":
+        """Return a vector for each item or user, with their ids as the index."""
+        import pandas as pd
+
+        state = state_of(self)
+        side = one_of(["items", "users"])("of", of).removesuffix("s")
+        vectors = state.embeddings(side)
+        ids = state.data.user_ids if side == "user" else state.data.item_ids
+        index = pd.Index(ids.values, name=f"{side}_id", copy=True)
+        return pd.DataFrame(vectors, index, [f"x{n}" for n in range(vectors.shape[1])], copy=True)
+
+    @property
+    def user_ids_(self) -> Array:
+        """The ids of the users that the model knows."""
+        return state_of(self).data.user_ids.values.copy()
+
+    @property
+    def item_ids_(self) -> Array:
+        """The ids of the items that the model knows."""
+        return state_of(self).data.item_ids.values.copy()
+
+    @property
+    def weights_(self) -> Weights:
+        """Named arrays. Their rows follow `user_ids_` and `item_ids_`."""
+        return state_of(self).result.weights
+
+    @property
+    def features_(self) -> dict[str, dict[str, str]]:
+        """The kind of each column in use, by "user", "item" and "context"."""
+        sides = state_of(self).data.features.items()
+        return {side: {spec["name"]: spec["kind"] for spec in own.specs} for side, own in sides}
+
+    @property
+    def history_(self) -> list[Record]:
+        """A record for each epoch: its `stage`, `epoch`, `loss` and `validation` figure."""
+        return deepcopy(state_of(self).result.history)
+
+    @property
+    def chosen_(self) -> dict[str, Any]:
+        """What the fit decided for itself, such as `best_epoch`."""
+        return deepcopy(state_of(self).result.chosen)
+
+    @property
+    def index_(self) -> dict[str, Any] | None:
+        """The `shortlist`, the `target` and the measured `recall` of the index, if there is one."""
+        index = state_of(self).index
+        return index.facts() if index else None
+
+    @property
+    def last_update_(self) -> dict[str, int]:
+        """The new `rows`, `users` and `items` of the last `partial_fit`, and the rows `skipped`."""
+        if self._last_update is None:
+            raise NotFittedError(f"this {type(self).__name__} has had no update")
+        return dict(self._last_update)
+
+    @property
+    def interrupted_(self) -> "Self | None":
+        """After Ctrl-C in `fit`, the best model so far, if there is one."""
+        return trained_model(self._interrupted()) if self._interrupted else None
+
+
+def state_of(model: Model) -> State:
+    """Return a model's trained state as it is now."""
+    if model._state is None:
+        raise NotFittedError(f"this {type(model).__name__} is not trained: call fit first")
+    return model._state
+
+
+def is_trained(model: object) -> bool:
+    """Whether this is a model that has been fitted or loaded."""
+    return isinstance(model, Model) and model._state is not None
+
+
+def clone(model: AnyModel, **changes: Any) -> AnyModel:
+    """Return an untrained model with the same settings, or with some changed."""
+    return type(model)(**model.get_params() | changes)
+
+
+def algorithm_of(model: Model) -> Algorithm[Any]:
+    """Return a model's algorithm, which later changes to the model do not reach."""
+    return clone(model)._algorithm()
+
+
+def trained_model(state: State, loaded_from: tuple[Location, str] | None = None) -> Any:
+    """Return a new model that has this state. `loaded_from` is its file and checksum."""
+    model = clone(state.algorithm.settings)
+    model._state = state
+    if loaded_from:
+        model._checksums = {file_key(loaded_from[0]): loaded_from[1]}
+    return model
+
+
+def saved_settings(model: Model) -> dict[str, Any]:
+    """Return a model's settings as its file stores them."""
+    settings = model.get_params()
+    for name, field in fields_of(type(model)).items():
+        if field.setting.to_json:
+            settings[name] = field.setting.to_json(settings[name])
+    return settings
+
+
+def settings_text(model: Model) -> str:
+    """Return the call that makes a model with these settings, such as `EASE(l2=500.0)`."""
+    changed = (
+        f"{name}={getattr(model, name)!r}"
+        for name, field in fields_of(type(model)).items()
+        if getattr(model, name) != field.default
+    )
+    return f"{type(model).__name__}({', '.join(changed)})"
+
+
+def _lock_of(model: Model) -> "threading.RLock":
+    """Return the lock that threads hold while they change or save a model."""
+    return _LOCKS.setdefault(model, threading.RLock())

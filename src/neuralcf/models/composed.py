@@ -13,7 +13,9 @@ from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.scorer import Scorer
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
+from neuralcf.models.base import settings_text
+from neuralcf.models.sampled import BYTES_A_WEIGHT, Sampled, SampledAlgorithm, fields_by_side
+from neuralcf.training.algorithm import Shapes
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
 
@@ -21,21 +23,34 @@ if TYPE_CHECKING:
     from neuralcf.engines.torch.composed import Composed
 
 
-class ComposedModel(SampledModel):
-    factors: int = 32
+class ComposedAlgorithm(SampledAlgorithm[Sampled]):
+    """Trains and scores a PyTorch module. Its model has the setting `factors`."""
+
+    @property
+    def factors(self) -> int:
+        return int(self.settings.get_params()["factors"])
 
     @abstractmethod
-    def compose(self, sizes: tuple[int, int], features: dict[str, Features]) -> "Composed": ...
+    def compose(self, sizes: tuple[int, int], features: dict[str, Features]) -> "Composed":
+        """Return a new module for so many users and items, with these features."""
 
     def encoder(self, sizes: tuple[int, int], features: dict[str, Features], width: int) -> Any:
+        """Return the embeddings of ids and features, `width` wide."""
         from neuralcf.engines.torch.encoders import Encoder
 
-        return Encoder(sizes, (width, width), self.spread, fields_of(features), self.id_dropout)
+        return Encoder(
+            sizes,
+            (width, width),
+            self.settings.spread,
+            fields_by_side(features),
+            self.settings.id_dropout,
+        )
 
     def module(self, of: Interactions | TrainingData, weights: Weights | None = None) -> "Composed":
+        """Return the module for a log, with these weights or else with fresh ones."""
         import_extra("torch", "torch")
         count = (of.n_users + of.n_items + self.factors) * self.factors
-        require_memory(count * BYTES_A_WEIGHT, repr(self), "use fewer factors")
+        require_memory(count * BYTES_A_WEIGHT, settings_text(self.settings), "use fewer factors")
         with self.seeded():
             module = self.compose((of.n_users, of.n_items), of.features)
         if weights:
@@ -44,22 +59,22 @@ class ComposedModel(SampledModel):
 
     def start(self, events: Interactions, run: Run) -> Training:
         trainer = self.autograd(self.module(events), run)
-        return self.training(trainer, events, run, self.generator(type(self).__name__))
+        return self.training(trainer, events, run, self.generator(self.name))
 
-    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
-        state = self.module(known).state_dict().items()
+    def shapes(self, data: TrainingData) -> Shapes:
+        state = self.module(data).state_dict().items()
         return {name: tuple(tensor.shape) or (1,) for name, tensor in state}
 
-    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
-        module = self.module(known, weights)
+    def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
+        module = self.module(data, weights)
         from neuralcf.engines.torch.scorer import TorchScorer
 
-        return TorchScorer(module).but(fold_in=FoldIn(known.seen))
+        return TorchScorer(module).but(fold_in=FoldIn(data.seen))
 
-    def has_telling_vectors(self, known: TrainingData) -> bool:
-        return "item" in known.features
+    def embeddings_show_similarity(self, data: TrainingData) -> bool:
+        return "item" in data.features
 
-    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
+    def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
         """The sum of a side's fields."""
-        users, items = self.module(known, weights).everyone()
+        users, items = self.module(data, weights).everyone()
         return np.asarray((users if side == "user" else items).sum(1)[:, : self.factors].numpy())

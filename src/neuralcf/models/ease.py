@@ -2,13 +2,14 @@
 
 import math
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neuralcf.arrays import CSR, Weights, popularity
+from neuralcf.checks import fraction, whole
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.neighbours import similarities as neighbours
 from neuralcf.engines.cpu.neighbours.scoring import (
     DenseNeighbourScorer,
@@ -19,18 +20,25 @@ from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.errors import SettingError, TrainingError
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.neighbours import NeighbourModel
+from neuralcf.models.base import Model
+from neuralcf.models.common_settings import (
+    L2,
+    Dropout,
+)
+from neuralcf.models.neighbours import NeighbourAlgorithm
+from neuralcf.models.settings import Setting
 from neuralcf.persistence import layout
+from neuralcf.training.algorithm import FitResult
 from neuralcf.training.run import Run
-from neuralcf.training.search import climb
+from neuralcf.training.search import Range, climb
 from neuralcf.training.validation import Validation
 
 MOST_ITEMS = 30_000
 """A solve at this size takes 3.6 GB and minutes; it grows with the cube of the items."""
-_KEPT_A_ROW = 500
+_KEPT_A_ROW = 500  # Of a catalogue past `max_items`, so that its file stays small.
 
 
-class EASE(NeighbourModel):
+class EASE(Model):
     """A dense item-to-item model with a closed form. `l2` is chosen on validation unless given.
 
     `dropout` adds the penalty that dropping that share of each history amounts to (Steck 2020).
@@ -39,29 +47,42 @@ class EASE(NeighbourModel):
     weights only the strongest are kept. Other items score 0.
     """
 
-    l2: float | None = None
-    dropout: float = 0.0
-    user_damping: float = 0.0
-    max_items: int | None = None
+    l2: L2 | None = None
+    dropout: Dropout = 0.0
+    user_damping: Annotated[
+        float,
+        Setting(
+            "Above 0, learn less from each row of a busy user.", fraction, lambda _: Range(0, 1)
+        ),
+    ] = 0.0
+    max_items: (
+        Annotated[int, Setting("Solve for only this many of the most popular items.", whole(1))]
+        | None
+    ) = None
 
-    def learn(self, events: Interactions, run: Run) -> FitResult:
-        size = min(events.n_items, self.max_items or events.n_items)
+    def _algorithm(self) -> "EASEAlgorithm":
+        return EASEAlgorithm(self)
+
+
+class EASEAlgorithm(NeighbourAlgorithm[EASE]):
+    def fit(self, events: Interactions, run: Run) -> FitResult:
+        size = min(events.n_items, self.settings.max_items or events.n_items)
         instead = "set max_items, or use ItemKNN, IALS or Fusion, which take any size"
         if size > MOST_ITEMS:
             raise SettingError(f"EASE takes up to {MOST_ITEMS:,} items, not {size:,}: {instead}")
         require_memory(4 * size**2, f"EASE on {size:,} items", instead)
         validation = None
-        if self.l2 is None:
+        if self.settings.l2 is None:
             validation = Validation.cut_from(events, self.generator("validation"))
-        chosen = self.settle(events, validation, run)
+        chosen = self.resolve(events, validation, run)
         return FitResult(self._solve(events, chosen["l2"], run), chosen=chosen)
 
-    def settle(
+    def resolve(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        guess = math.ceil(math.sqrt(len(events.seen.indices)) / (4 if self.dropout else 2))
-        if self.l2 is not None or validation is None:
-            return {"l2": guess if self.l2 is None else self.l2}
+        guess = math.ceil(math.sqrt(len(events.seen.indices)) / (4 if self.settings.dropout else 2))
+        if self.settings.l2 is not None or validation is None:
+            return {"l2": guess if self.settings.l2 is None else self.settings.l2}
 
         def figure_at(l2: float) -> float:
             figure = self.validate(self._solve(validation.rest, l2, run), validation, run)
@@ -71,12 +92,16 @@ class EASE(NeighbourModel):
         return {"l2": climb(figure_at, guess, 2)}
 
     def _is_dense(self, n_items: int) -> bool:
-        return self.max_items is None or n_items <= self.max_items
+        return self.settings.max_items is None or n_items <= self.settings.max_items
 
     def _solve(self, events: Interactions, l2: float, run: Run) -> Weights:
         seen, n_items = events.seen, events.n_items
-        items = np.sort(np.argsort(-popularity(seen, n_items), kind="stable")[: self.max_items])
-        by_user = (np.maximum(seen.lengths, 1) / seen.lengths.mean()) ** (-self.user_damping / 2)
+        items = np.sort(
+            np.argsort(-popularity(seen, n_items), kind="stable")[: self.settings.max_items]
+        )
+        by_user = (np.maximum(seen.lengths, 1) / seen.lengths.mean()) ** (
+            -self.settings.user_damping / 2
+        )
         if not self._is_dense(n_items):
             places = np.full(n_items, -1, np.int32)
             places[items] = np.arange(len(items))
@@ -85,7 +110,7 @@ class EASE(NeighbourModel):
         rows = Sparse(seen, np.repeat(by_user.astype(np.float32), seen.lengths))
         engine: Any = import_module("neuralcf.engines.triton.ease") if run.device else neighbours
         gram = engine.gram_matrix(rows, len(items), run.device or run.threads)
-        penalties = l2 + self.dropout / (1 - self.dropout) * gram.diagonal()
+        penalties = l2 + self.settings.dropout / (1 - self.settings.dropout) * gram.diagonal()
         try:
             weights = engine.ease_weights(gram, penalties, run.device or run.threads)
         except np.linalg.LinAlgError:
@@ -101,8 +126,8 @@ class EASE(NeighbourModel):
             return DenseNeighbourScorer(history_weights, weights["similar"])
         return SparseNeighbourScorer(history_weights, layout.unpack_sparse("similar", weights))
 
-    def check_weights(self, weights: Weights, known: TrainingData) -> None:
+    def check(self, weights: Weights, data: TrainingData) -> None:
         if "similar" in weights:
-            layout.require_floats(weights, [("similar", (known.n_items, known.n_items))])
+            layout.require_floats(weights, [("similar", (data.n_items, data.n_items))])
         else:
-            layout.require_sparse("similar", weights, known.n_items, known.n_items)
+            layout.require_sparse("similar", weights, data.n_items, data.n_items)

@@ -1,10 +1,14 @@
-"""The factorisation machines' settings. `engines/torch/related` has their formulas."""
+"""The factorisation machines. `engines/torch/related` has their formulas."""
 
-from abc import abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
+from neuralcf.checks import whole
 from neuralcf.data.features import Features
-from neuralcf.models.composed import ComposedModel
+from neuralcf.models.common_settings import L2, Dropout, Factors, Layers, Spread
+from neuralcf.models.composed import ComposedAlgorithm
+from neuralcf.models.sampled import SampledModel
+from neuralcf.models.settings import Setting
 
 if TYPE_CHECKING:
     from torch import nn
@@ -12,15 +16,21 @@ if TYPE_CHECKING:
     from neuralcf.engines.torch.composed import Composed
 
 
-class FieldModel(ComposedModel):
+class FieldModel(SampledModel):
     """The user, the item and each feature are a field, with a vector and a weight of its own."""
 
-    pace = 2.5
+    factors: Factors = 32
+    l2: L2 = 0.01
 
-    l2: float = 0.01
 
-    @abstractmethod
-    def interaction(self, fields: int) -> "nn.Module": ...
+class FieldAlgorithm(ComposedAlgorithm[FieldModel]):
+    """`interaction` takes the number of fields, and makes the module that scores them."""
+
+    rate_scale = 2.5
+
+    def __init__(self, settings: FieldModel, interaction: Callable[[int], "nn.Module"]) -> None:
+        super().__init__(settings)
+        self.interaction = interaction
 
     def compose(self, sizes: tuple[int, int], features: dict[str, Features]) -> "Composed":
         from neuralcf.engines.torch.composed import Composed
@@ -32,7 +42,10 @@ class FieldModel(ComposedModel):
 class FM(FieldModel):
     """A factorisation machine: the sum of the dot products of all pairs of fields."""
 
-    def interaction(self, fields: int) -> "nn.Module":
+    def _algorithm(self) -> FieldAlgorithm:
+        return FieldAlgorithm(self, self._interaction)
+
+    def _interaction(self, fields: int) -> "nn.Module":
         from neuralcf.engines.torch.related import fm
 
         return fm.FM()
@@ -41,10 +54,13 @@ class FM(FieldModel):
 class DeepFM(FieldModel):
     """FM plus a perceptron, with hidden `layers`, over all the fields' vectors."""
 
-    layers: tuple[int, ...] = (64, 32)
-    dropout: float = 0.0
+    layers: Layers = (64, 32)
+    dropout: Dropout = 0.0
 
-    def interaction(self, fields: int) -> "nn.Module":
+    def _algorithm(self) -> FieldAlgorithm:
+        return FieldAlgorithm(self, self._interaction)
+
+    def _interaction(self, fields: int) -> "nn.Module":
         from neuralcf.engines.torch.related import deepfm
 
         return deepfm.DeepFM(fields, self.factors, self.layers, self.dropout)
@@ -53,11 +69,14 @@ class DeepFM(FieldModel):
 class NFM(FieldModel):
     """A perceptron, with hidden `layers`, over the summed products of all pairs of fields."""
 
-    layers: tuple[int, ...] = (64,)
-    dropout: float = 0.0
-    spread: float = 0.1
+    layers: Layers = (64,)
+    dropout: Dropout = 0.0
+    spread: Spread = 0.1
 
-    def interaction(self, fields: int) -> "nn.Module":
+    def _algorithm(self) -> FieldAlgorithm:
+        return FieldAlgorithm(self, self._interaction)
+
+    def _interaction(self, fields: int) -> "nn.Module":
         from neuralcf.engines.torch.related import nfm
 
         return nfm.NFM(self.factors, self.layers, self.dropout)
@@ -66,10 +85,13 @@ class NFM(FieldModel):
 class AFM(FieldModel):
     """FM in which an attention network weighs each pair of fields."""
 
-    attention: int = 16
-    dropout: float = 0.0
+    attention: Annotated[int, Setting("The width of AFM's attention network.", whole(1))] = 16
+    dropout: Dropout = 0.0
 
-    def interaction(self, fields: int) -> "nn.Module":
+    def _algorithm(self) -> FieldAlgorithm:
+        return FieldAlgorithm(self, self._interaction)
+
+    def _interaction(self, fields: int) -> "nn.Module":
         from neuralcf.engines.torch.related import afm
 
         return afm.AFM(self.factors, self.attention, self.dropout)

@@ -1,14 +1,15 @@
 """Generalised matrix factorisation."""
 
 from neuralcf.engines.network import Network
-from neuralcf.models.network import NetworkModel
+from neuralcf.models.common_settings import Factors
+from neuralcf.models.network import NetworkAlgorithm
+from neuralcf.models.sampled import SampledModel
 
 
-class GMF(NetworkModel):
+class GMF(SampledModel):
     """Scores `h . (user * item)`: a dot product whose terms have learned weights."""
 
-    factors: int = 8
+    factors: Factors = 8
 
-    @property
-    def network(self) -> Network:
-        return Network(factors=self.factors)
+    def _algorithm(self) -> NetworkAlgorithm["GMF"]:
+        return NetworkAlgorithm(self, Network(factors=self.factors))

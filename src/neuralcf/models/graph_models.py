@@ -1,10 +1,11 @@
-"""The graph models' settings. `engines/torch/related` has their formulas."""
+"""The graph models. `engines/torch/related` has their formulas."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from neuralcf.arrays import Floats, Weights
+from neuralcf.checks import whole
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
@@ -12,7 +13,19 @@ from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.scorer import Scorer
-from neuralcf.models.composed import ComposedModel
+from neuralcf.models.common_settings import (
+    L2,
+    Dropout,
+    Epochs,
+    Factors,
+    Negatives,
+    Patience,
+    Spread,
+)
+from neuralcf.models.composed import ComposedAlgorithm
+from neuralcf.models.sampled import Loss, SampledModel
+from neuralcf.models.settings import Setting
+from neuralcf.training.algorithm import Shapes
 from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
@@ -24,22 +37,40 @@ if TYPE_CHECKING:
 _STEPS_AN_EPOCH, _SMALLEST_BATCH = 40, 256
 
 
-class GraphModel(ComposedModel):
+class GraphModel(SampledModel):
     """Scores a dot product of embeddings that were passed along the graph of who has what."""
 
-    uses_features = trains_in_teams = False
+    factors: Factors = 64
+    loss: Loss = "bpr"
+    negatives: Negatives = 1
+    depth: Annotated[
+        int,
+        Setting(
+            "How many times embeddings pass along the graph's edges.",
+            whole(1, 16),
+            lambda _: [1, 2, 3, 4],
+        ),
+    ] = 3
+    l2: L2 = 1e-4
+    spread: Spread = 0.1
+    epochs: Epochs = 200
+    patience: Patience | None = 5
 
-    factors: int = 64
-    loss: str = "bpr"
-    negatives: int = 1
-    depth: int = 3
-    l2: float = 1e-4
-    spread: float = 0.1
-    epochs: int = 200
-    patience: int | None = 5
 
-    @abstractmethod
-    def graph_encoder(self, sizes: tuple[int, int]) -> "GraphEncoder": ...
+class GraphAlgorithm(ComposedAlgorithm[GraphModel]):
+    """`graph_encoder` makes the module. With `has_layers`, their outputs join the embedding."""
+
+    uses_features = supports_distributed = False
+
+    def __init__(
+        self,
+        settings: GraphModel,
+        graph_encoder: Callable[[tuple[int, int]], "GraphEncoder"],
+        has_layers: bool,
+    ) -> None:
+        super().__init__(settings)
+        self.graph_encoder = graph_encoder
+        self.has_layers = has_layers
 
     def compose(self, sizes: tuple[int, int], features: dict[str, Features]) -> "Composed":
         from neuralcf.engines.torch.composed import Propagated
@@ -51,7 +82,11 @@ class GraphModel(ComposedModel):
     def recipe(self) -> Recipe:
         """In the papers a triple's user pays once, though it is scored twice."""
         recipe = super().recipe
-        return replace(recipe, user_l2=(self.l2 / 2,) * 2) if self.loss == "bpr" else recipe
+        return (
+            replace(recipe, user_l2=(self.settings.l2 / 2,) * 2)
+            if self.settings.loss == "bpr"
+            else recipe
+        )
 
     def usual_batch(self, rows: int) -> int:
         """Each step goes over the whole graph, however few its rows."""
@@ -60,7 +95,7 @@ class GraphModel(ComposedModel):
     def start(self, events: Interactions, run: Run, follows_rows: bool = True) -> Training:
         module: Any = self.module(events)
         module.encoder.connect(events.seen)
-        random = self.generator(type(self).__name__)
+        random = self.generator(self.name)
         training = self.training(self.autograd(module, run), events, run, random)
 
         def epoch_on(rows: Interactions) -> Epoch:
@@ -70,35 +105,41 @@ class GraphModel(ComposedModel):
 
         return training._replace(epoch_on=epoch_on, warm_up=0)
 
-    def start_update(self, change: Delta, run: Run) -> Training:
-        return self.start(change.events, run, follows_rows=False)
+    def start_update(self, delta: Delta, run: Run) -> Training:
+        return self.start(delta.events, run, follows_rows=False)
 
-    def _width(self) -> int:
-        return self.factors
-
-    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
+    def shapes(self, data: TrainingData) -> Shapes:
         """Spelled out, so that a file is checked without PyTorch."""
-        shapes: dict[str, tuple[int, ...]] = {}
-        for side, size in ("user", known.n_users), ("item", known.n_items):
-            shapes[f"encoder.{side}.weight"] = size, self.factors
-            shapes[f"{side}_factors"] = size, self._width()
+        factors = self.factors
+        layers = self.settings.depth if self.has_layers else 0
+        shapes: Shapes = {}
+        for side, size in ("user", data.n_users), ("item", data.n_items):
+            shapes[f"encoder.{side}.weight"] = size, factors
+            shapes[f"{side}_factors"] = size, factors * (layers + 1)
+        for layer in (
+            f"encoder.{kind}.{n}" for kind in ("sums", "products") for n in range(layers)
+        ):
+            shapes |= {f"{layer}.weight": (factors, factors), f"{layer}.bias": (factors,)}
         return shapes
 
-    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
+    def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
         scorer = EmbeddingScorer(weights["user_factors"], weights["item_factors"])
-        return scorer.but(fold_in=FoldIn(known.seen))
+        return scorer.but(fold_in=FoldIn(data.seen))
 
-    def has_telling_vectors(self, known: TrainingData) -> bool:
+    def embeddings_show_similarity(self, data: TrainingData) -> bool:
         return True
 
-    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
+    def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
         return weights[f"{side}_factors"]
 
 
 class LightGCN(GraphModel):
     """Embeddings averaged with their neighbours', `depth` times over, with no other weights."""
 
-    def graph_encoder(self, sizes: tuple[int, int]) -> "GraphEncoder":
+    def _algorithm(self) -> GraphAlgorithm:
+        return GraphAlgorithm(self, self._graph_encoder, has_layers=False)
+
+    def _graph_encoder(self, sizes: tuple[int, int]) -> "GraphEncoder":
         from neuralcf.engines.torch.related import lightgcn
 
         return lightgcn.LightGCN(sizes, self.factors, self.spread, self.depth)
@@ -110,24 +151,16 @@ class NGCF(GraphModel):
     The paper trains it by BPR. The log loss with four negatives ranks clearly better.
     """
 
-    loss: str = "log"
-    negatives: int = 4
-    l2: float = 0.003
-    dropout: float = 0.0
-    patience: int | None = 3
+    loss: Loss = "log"
+    negatives: Negatives = 4
+    l2: L2 = 0.003
+    dropout: Dropout = 0.0
+    patience: Patience | None = 3
 
-    def graph_encoder(self, sizes: tuple[int, int]) -> "GraphEncoder":
+    def _algorithm(self) -> GraphAlgorithm:
+        return GraphAlgorithm(self, self._graph_encoder, has_layers=True)
+
+    def _graph_encoder(self, sizes: tuple[int, int]) -> "GraphEncoder":
         from neuralcf.engines.torch.related import ngcf
 
         return ngcf.NGCF(sizes, self.factors, self.spread, self.depth, self.dropout)
-
-    def _width(self) -> int:
-        return self.factors * (self.depth + 1)
-
-    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
-        shapes = super().shapes(known)
-        for layer in (
-            f"encoder.{kind}.{n}" for kind in ("sums", "products") for n in range(self.depth)
-        ):
-            shapes |= {f"{layer}.weight": (self.factors,) * 2, f"{layer}.bias": (self.factors,)}
-        return shapes

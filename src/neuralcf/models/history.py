@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neuralcf.arrays import Floats, Weights
-from neuralcf.checks import refuse
+from neuralcf.checks import refuse, whole
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.history.network import HistoryScorer
@@ -16,8 +16,24 @@ from neuralcf.engines.cpu.history.trainer import HistoryTrainer, examples_of
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.iterative import IterativeModel
+from neuralcf.models.base import Model, settings_text
+from neuralcf.models.common_settings import (
+    Averaging,
+    BatchSize,
+    Dropout,
+    Epochs,
+    Factors,
+    LearningRate,
+    Negatives,
+    Patience,
+)
+from neuralcf.models.settings import Setting
+from neuralcf.training.algorithm import Algorithm, FitResult, Shapes
 from neuralcf.training.delta import Delta
+from neuralcf.training.epochs import (
+    fit_by_epochs,
+    update_by_replay,
+)
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -27,49 +43,63 @@ _LANE_EXAMPLES = 64
 _UPDATE_PASSES, _UPDATE_RATE = 2, 0.25
 
 
-class History(IterativeModel):
+class History(Model):
     """Predicts the next item from running sums of the embeddings of those before it.
 
     Without times, a random part of each history predicts the rest of it.
     """
 
-    uses_time = True
-
-    factors: int = 64
-    negatives: int | None = None
-    batch_size: int | None = None
-    examples: int = 200  # So that a few busy users do not make up most of an epoch.
-    learning_rate: float = 0.008
-    dropout: float = 0.2
-    averaging: float = 0.6
-    epochs: int = 30
-    patience: int | None = 2
+    factors: Factors = 64
+    negatives: Negatives | None = None
+    batch_size: BatchSize | None = None
+    examples: Annotated[
+        int, Setting("The most examples that an epoch takes from one history.", whole(1))
+    ] = 200  # So that a few busy users do not make up most of an epoch.
+    learning_rate: LearningRate = 0.008
+    dropout: Dropout = 0.2
+    averaging: Averaging = 0.6
+    epochs: Epochs = 30
+    patience: Patience | None = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.factors % 16:
             refuse("factors", self.factors, "a multiple of 16 for History")
 
-    def settle(
+    def _algorithm(self) -> "HistoryAlgorithm":
+        return HistoryAlgorithm(self)
+
+
+class HistoryAlgorithm(Algorithm[History]):
+    uses_time = True
+    is_iterative = True
+
+    def fit(self, events: Interactions, run: Run) -> FitResult:
+        return fit_by_epochs(self, events, run)
+
+    def resolve(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
         """Without times an example is a whole user, so there are fewer, each worth more."""
         negatives, batch_size, steps = (256, 2048, 24) if events.has_order else (1024, 256, 8)
-        examples = int(examples_of(events.timeline, events.has_order, self.examples).sum())
+        examples = int(examples_of(events.timeline, events.has_order, self.settings.examples).sum())
         return {
-            "negatives": self.negatives or negatives,
-            "batch_size": self.batch_size or min(batch_size, 4 + examples // steps),
+            "negatives": self.settings.negatives or negatives,
+            "batch_size": self.settings.batch_size or min(batch_size, 4 + examples // steps),
         }
 
     def start(self, events: Interactions, run: Run) -> Training:
-        assert self.negatives and self.batch_size, "`settle` fills these in"
-        network, random = HistoryNetwork(self.factors, events.has_order), self.generator("History")
+        assert self.settings.negatives and self.settings.batch_size, "`resolve` fills these in"
+        network, random = (
+            HistoryNetwork(self.settings.factors, events.has_order),
+            self.generator("History"),
+        )
         count = sum(map(math.prod, network.shapes(events.n_items).values()))
-        require_memory(count * _BYTES_A_WEIGHT, repr(self), "use fewer factors")
+        require_memory(count * _BYTES_A_WEIGHT, settings_text(self.settings), "use fewer factors")
         names = "negatives", "batch_size", "examples", "learning_rate", "dropout"
-        settings = {name: getattr(self, name) for name in names}
+        settings = {name: getattr(self.settings, name) for name in names}
         if run.device is None:
-            lanes = max(1, min(run.threads, self.batch_size // _LANE_EXAMPLES))
+            lanes = max(1, min(run.threads, self.settings.batch_size // _LANE_EXAMPLES))
             trainer = HistoryTrainer(network, events.n_items, lanes=lanes, **settings)
         else:
             from neuralcf.engines.triton.history import DeviceHistoryTrainer
@@ -80,30 +110,32 @@ class History(IterativeModel):
         def epoch_on(rows: Interactions) -> Epoch:
             return partial(trainer.epoch, rows.timeline, random)
 
-        return Training(trainer, epoch_on, random, averaging=self.averaging)
+        return Training(trainer, epoch_on, random, averaging=self.settings.averaging)
 
-    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
-        gentler = self.but(learning_rate=self.learning_rate * _UPDATE_RATE)
-        return IterativeModel.relearn(gentler, weights, change, run)
+    def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
+        gentler = self.with_settings(learning_rate=self.settings.learning_rate * _UPDATE_RATE)
+        passes = _UPDATE_PASSES + round(self.settings.epochs * delta.share)
 
-    def lessons(self, change: Delta, random: np.random.Generator) -> Iterator[Interactions]:
-        passes = _UPDATE_PASSES + round(self.epochs * change.share)
-        return (change.among_old_users(random) for _ in range(passes))
+        def replay(random: np.random.Generator) -> Iterator[Interactions]:
+            return (delta.among_old_users(random) for _ in range(passes))
 
-    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
-        return self._network(known).shapes(known.n_items)
+        training = gentler.start(delta.events, run)
+        return update_by_replay(self, training, weights, delta, replay, run)
 
-    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
-        return HistoryScorer(self._network(known), weights, known.histories.timeline)
+    def shapes(self, data: TrainingData) -> Shapes:
+        return self._network(data).shapes(data.n_items)
 
-    def has_telling_vectors(self, known: TrainingData) -> bool:
+    def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
+        return HistoryScorer(self._network(data), weights, data.histories.timeline)
+
+    def embeddings_show_similarity(self, data: TrainingData) -> bool:
         return True
 
-    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
+    def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
         if side == "item":
             return weights["output_embeddings"]
-        scorer = HistoryScorer(self._network(known), weights, known.histories.timeline)
-        return scorer.user_rows(np.arange(known.n_users, dtype=np.int32))
+        scorer = HistoryScorer(self._network(data), weights, data.histories.timeline)
+        return scorer.user_rows(np.arange(data.n_users, dtype=np.int32))
 
-    def _network(self, known: TrainingData) -> HistoryNetwork:
-        return HistoryNetwork(self.factors, ordered=known.times is not None)
+    def _network(self, data: TrainingData) -> HistoryNetwork:
+        return HistoryNetwork(self.settings.factors, ordered=data.times is not None)

@@ -1,53 +1,84 @@
 """Item-based nearest neighbours."""
 
+from typing import Annotated, Literal
+
 import numpy as np
 
 from neuralcf.arrays import CSR, Weights, bincount, popularity
+from neuralcf.checks import not_negative, whole
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, SparseNeighbourScorer
 from neuralcf.engines.cpu.neighbours.similarities import nearest, walk_neighbours
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.neighbours import NeighbourModel
+from neuralcf.models.base import Model, settings_text
+from neuralcf.models.neighbours import NeighbourAlgorithm
+from neuralcf.models.settings import Setting
 from neuralcf.persistence import layout
+from neuralcf.training.algorithm import FitResult
 from neuralcf.training.run import Run
+from neuralcf.training.search import counts_around
 
 _K1, _B = 1.2, 0.75  # BM25's usual constants.
 
 
-class ItemKNN(NeighbourModel):
+class ItemKNN(Model):
     """Scores an item by summing its cosine to those of its `neighbours` that the user has.
 
-    `weighting="walk"` turns that round, as RP3beta does: each of the user's items votes for the
-    `neighbours` that a random walk from it most often reaches. That suits large, sparse logs.
+    `weighting="walk"` turns that round, as RP3beta does: each of the user's items lends weight to
+    the `neighbours` that a random walk from it most often reaches. That suits large, sparse logs.
     """
 
-    neighbours: int = 200
-    shrink: float = 0.0
-    weighting: str = "bm25"
+    neighbours: Annotated[
+        int,
+        Setting(
+            "How many similar items each item keeps.",
+            whole(1),
+            lambda usual: counts_around(usual, 10),
+        ),
+    ] = 200
+    shrink: Annotated[
+        float,
+        Setting(
+            "Damps similarities that rest on few users.",
+            not_negative,
+            lambda _: [0, 1, 3, 10, 30, 100],
+        ),
+    ] = 0.0
+    weighting: Annotated[
+        Literal["bm25", "walk", "none"],
+        Setting("How much each user counts.", search=lambda _: ["none", "bm25", "walk"]),
+    ] = "bm25"
 
-    def learn(self, events: Interactions, run: Run) -> FitResult:
+    def _algorithm(self) -> "ItemKNNAlgorithm":
+        return ItemKNNAlgorithm(self)
+
+
+class ItemKNNAlgorithm(NeighbourAlgorithm[ItemKNN]):
+    def fit(self, events: Interactions, run: Run) -> FitResult:
         seen, n_items = events.seen, events.n_items
-        size = 24 * n_items * min(self.neighbours, n_items)
-        require_memory(size, repr(self), "keep fewer neighbours")
-        how = self.shrink, self.neighbours, run.threads
-        if self.weighting == "walk":
-            votes = walk_neighbours(seen, n_items, *how)
+        size = 24 * n_items * min(self.settings.neighbours, n_items)
+        require_memory(size, settings_text(self.settings), "keep fewer neighbours")
+        how = self.settings.shrink, self.settings.neighbours, run.threads
+        if self.settings.weighting == "walk":
+            similar = walk_neighbours(seen, n_items, *how)
         else:
-            rows = _bm25(seen, n_items) if self.weighting == "bm25" else Sparse.of_ones(seen)
+            rows = (
+                _bm25(seen, n_items) if self.settings.weighting == "bm25" else Sparse.of_ones(seen)
+            )
             norms = np.sqrt(
                 bincount(seen.indices, n_items, np.square(rows.values)), dtype=np.float32
             )
-            votes = nearest(rows, (norms, norms), *how).transposed(n_items)
-        return FitResult(layout.pack_sparse("similar", votes))
+            similar = nearest(rows, (norms, norms), *how).transposed(n_items)
+        return FitResult(layout.pack_sparse("similar", similar))
 
     def scorer_over(self, history_weights: HistoryWeights, weights: Weights) -> Scorer:
         return SparseNeighbourScorer(history_weights, layout.unpack_sparse("similar", weights))
 
-    def check_weights(self, weights: Weights, known: TrainingData) -> None:
-        layout.require_sparse("similar", weights, known.n_items, known.n_items)
+    def check(self, weights: Weights, data: TrainingData) -> None:
+        layout.require_sparse("similar", weights, data.n_items, data.n_items)
 
 
 def _bm25(seen: CSR, n_items: int) -> Sparse:

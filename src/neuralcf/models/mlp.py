@@ -1,17 +1,30 @@
 """A multi-layer perceptron over a user's and an item's embeddings."""
 
-from dataclasses import replace
+from typing import Annotated, Literal
 
-from neuralcf.engines.network import Network, Recipe
+from neuralcf.checks import not_negative, one_or_several
+from neuralcf.engines.network import Network
 from neuralcf.errors import SettingError
-from neuralcf.models.network import NetworkModel
+from neuralcf.models.common_settings import Dropout, Layers
+from neuralcf.models.network import NetworkAlgorithm
+from neuralcf.models.sampled import SampledModel
+from neuralcf.models.settings import Setting
+
+_LAYER_L2 = Setting(
+    "L2 for the tower: one value, or one for its embeddings and one for each hidden layer.",
+    one_or_several(not_negative),
+)
 
 
-class TowerModel(NetworkModel):
-    layers: tuple[int, ...] = (64, 32, 16, 8)
-    activation: str = "relu"
-    dropout: float = 0.0
-    layer_l2: float | tuple[float, ...] | None = None
+class TowerModel(SampledModel):
+    """The settings of the models that have a tower of hidden layers."""
+
+    layers: Layers = (64, 32, 16, 8)
+    activation: Annotated[
+        Literal["relu", "tanh", "sigmoid"], Setting("The hidden layers' function.")
+    ] = "relu"
+    dropout: Dropout = 0.0
+    layer_l2: Annotated[float | tuple[float, ...], _LAYER_L2] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -20,24 +33,10 @@ class TowerModel(NetworkModel):
         if isinstance(self.layer_l2, tuple) and len(self.layer_l2) != len(self.layers):
             raise SettingError(f"layer_l2 needs one value, or one for each of {self.layers}")
 
-    @property
-    def recipe(self) -> Recipe:
-        recipe = replace(super().recipe, dropout=self.dropout)
-        if self.layer_l2 is None:
-            return recipe
-        each = self.layer_l2
-        embeddings, *hidden = each if isinstance(each, tuple) else (each,) * len(self.layers)
-        return replace(
-            recipe,
-            user_l2=(recipe.user_l2[0], embeddings),
-            item_l2=(recipe.item_l2[0], embeddings),
-            hidden_l2=tuple(hidden),
-        )
-
 
 class MLP(TowerModel):
     """Scores `h . tower([user ; item])`. `layers[0]` is the width of both embeddings."""
 
-    @property
-    def network(self) -> Network:
-        return Network(layers=self.layers, activation=self.activation)
+    def _algorithm(self) -> NetworkAlgorithm["MLP"]:
+        network = Network(layers=self.layers, activation=self.activation)
+        return NetworkAlgorithm(self, network, self.dropout, self.layer_l2)

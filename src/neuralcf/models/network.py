@@ -1,8 +1,8 @@
 """What MF, GMF, MLP and NeuMF have in common: embeddings of ids, and fused engines for them."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from neuralcf.engines.cpu.network.rows import network_rows, network_scorer
 from neuralcf.engines.cpu.network.trainer import NetworkTrainer, workers_for
 from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.fields import Field
-from neuralcf.engines.network import Network
+from neuralcf.engines.network import Network, Recipe
 from neuralcf.engines.scorer import RowsOnDemand, Scorer
 from neuralcf.engines.trainer import Trainer
 from neuralcf.engines.triton.sizes import fits
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
-from neuralcf.models.sampled import BYTES_A_WEIGHT, SampledModel, fields_of
+from neuralcf.models.base import settings_text
+from neuralcf.models.sampled import BYTES_A_WEIGHT, Sampled, SampledAlgorithm, fields_by_side
+from neuralcf.training.algorithm import Shapes
 from neuralcf.training.cold_start import start_among_peers
 from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Training
@@ -29,30 +31,60 @@ from neuralcf.training.run import Run
 _MOST_USERS_AHEAD = 250_000  # With more, a user's row in the scorer is made when it is needed.
 
 
-class NetworkModel(SampledModel):
+class NetworkAlgorithm(SampledAlgorithm[Sampled]):
+    """Trains and scores one `Network`. `dropout` and `layer_l2` are its tower's, if it has one."""
+
+    def __init__(
+        self,
+        settings: Sampled,
+        network: Network,
+        dropout: float = 0.0,
+        layer_l2: float | tuple[float, ...] | None = None,
+    ) -> None:
+        super().__init__(settings)
+        self.network = network
+        self.dropout = dropout
+        self.layer_l2 = layer_l2
+
     @property
-    @abstractmethod
-    def network(self) -> Network: ...
+    def recipe(self) -> Recipe:
+        recipe = replace(super().recipe, dropout=self.dropout)
+        if self.layer_l2 is None:
+            return recipe
+        each = self.layer_l2
+        embeddings, *hidden = each if isinstance(each, tuple) else [each] * len(self.network.layers)
+        return replace(
+            recipe,
+            user_l2=(recipe.user_l2[0], embeddings),
+            item_l2=(recipe.item_l2[0], embeddings),
+            hidden_l2=tuple(hidden),
+        )
 
     def fits_engine(self, events: Interactions, run: Run) -> bool:
         if events.features or run.group.size > 1:
             return False
-        recipe = self.but(optimizer="adam", learning_rate=1, batch_size=1).recipe
+        recipe = self.with_settings(optimizer="adam", learning_rate=1, batch_size=1).recipe
         return run.device is None or fits(self.network, recipe)
 
     def start(self, events: Interactions, run: Run) -> Training:
-        sizes, shapes = (events.n_users, events.n_items), self.shapes(self.known_of(events))
+        sizes, shapes = (events.n_users, events.n_items), self.shapes(self.training_data(events))
         count = sum(map(math.prod, shapes.values()))
-        require_memory(count * BYTES_A_WEIGHT, repr(self), "use fewer factors or narrower layers")
-        random, recipe = self.generator(type(self).__name__), self.recipe
+        require_memory(
+            count * BYTES_A_WEIGHT,
+            settings_text(self.settings),
+            "use fewer factors or narrower layers",
+        )
+        random, recipe = self.generator(self.name), self.recipe
         trainer: Trainer
         if not self.fits_engine(events, run):
             import_extra("torch", "torch")
             from neuralcf.engines.torch.folded import Folded
 
             with self.seeded():
-                fields = fields_of(events.features)
-                model = Folded(self.network, sizes, fields, recipe.dropout, self.id_dropout)
+                fields = fields_by_side(events.features)
+                model = Folded(
+                    self.network, sizes, fields, recipe.dropout, self.settings.id_dropout
+                )
             trainer = self.autograd(model, run)
         elif run.device:
             from neuralcf.engines.triton.trainer import FusedTrainer
@@ -61,34 +93,34 @@ class NetworkModel(SampledModel):
         else:
             lanes = workers_for(run.threads, recipe.batch_size, len(events.seen.indices), sizes[1])
             trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
-        weights = self.network.initial_weights(*sizes, self.spread, random)
+        weights = self.network.initial_weights(*sizes, self.settings.spread, random)
         tables = shapes.keys() - weights.keys()
         trainer.load(weights | {name: np.zeros(shapes[name], np.float32) for name in tables})
         return self.training(trainer, events, run, random)
 
-    def shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
-        shapes = self.network.shapes(known.n_users, known.n_items)
-        for side, fields in fields_of(known.features).items():
+    def shapes(self, data: TrainingData) -> Shapes:
+        shapes = self.network.shapes(data.n_users, data.n_items)
+        for side, fields in fields_by_side(data.features).items():
             width = sum(self.network.widths("item" if side == "item" else "user").values())
             shapes |= {f"features.{side}.{n}": (one.size, width) for n, one in enumerate(fields)}
         return shapes
 
-    def grown(self, weights: Weights, change: Delta) -> Weights:
+    def grow(self, weights: Weights, delta: Delta) -> Weights:
         """New features shift an embedding, which is their sum with the id's own."""
-        weights = super().grown(weights, change)
-        for side in sorted({"user", "item"} - change.after.features.keys()):
+        weights = super().grow(weights, delta)
+        for side in sorted({"user", "item"} - delta.after.features.keys()):
             tables = (weights[name] for name in self.network.widths(side))
-            start_among_peers(tables, side, change, self.generator(f"peers of {side}s"))
-        for side in change.after.features.keys() - {"context"}:
+            start_among_peers(tables, side, delta, self.generator(f"peers of {side}s"))
+        for side in delta.after.features.keys() - {"context"}:
             old, new = (
-                _embedded(weights, side, known.features[side].fields)
-                for known in (change.before, change.after)
+                _embedded(weights, side, data.features[side].fields)
+                for data in (delta.before, delta.after)
             )
             new[: len(old)] -= old
             weights |= self.network.split(side, self.network.joined(side, weights) + new)
         return weights
 
-    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
+    def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
         network = self.network
         names = list(network.widths("user"))
 
@@ -103,19 +135,19 @@ class NetworkModel(SampledModel):
         def some(users: Any) -> Weights:
             return {name: weights[name][users] for name in names}
 
-        if known.n_users <= _MOST_USERS_AHEAD:
+        if data.n_users <= _MOST_USERS_AHEAD:
             scorer = network_scorer(network, weights)
         else:
             rows = RowsOnDemand(lambda users: rows_of(some(users)))
             scorer = network_scorer(network, weights | some(slice(1))).but(users=rows)
-        scorer = scorer.but(fold_in=FoldIn(known.seen))
-        return scorer.but(shift_for=shift_for) if "context" in known.features else scorer
+        scorer = scorer.but(fold_in=FoldIn(data.seen))
+        return scorer.but(shift_for=shift_for) if "context" in data.features else scorer
 
-    def has_telling_vectors(self, known: TrainingData) -> bool:
+    def embeddings_show_similarity(self, data: TrainingData) -> bool:
         """A tower's embeddings do not, but items without users have nothing else."""
-        return self.network.plain_sum or "item" in known.features
+        return self.network.plain_sum or "item" in data.features
 
-    def vectors(self, weights: Weights, known: TrainingData, side: str) -> Floats:
+    def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
         tables = (weights.get(f"{side}_{kind}") for kind in ("factors", "embeddings"))
         return np.hstack([table for table in tables if table is not None])
 

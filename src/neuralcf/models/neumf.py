@@ -2,22 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neuralcf.arrays import Weights
+from neuralcf.checks import fraction
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import FitResult
 from neuralcf.engines.network import Network
-from neuralcf.errors import SettingError
-from neuralcf.models.base import Model
+from neuralcf.errors import ModelFileError, SettingError
+from neuralcf.locations import label_of
+from neuralcf.models.base import Model, algorithm_of, settings_text, state_of
+from neuralcf.models.common_settings import Factors
 from neuralcf.models.gmf import GMF
-from neuralcf.models.iterative import outcome
 from neuralcf.models.mlp import MLP, TowerModel
-from neuralcf.models.trimmed import trimmed
+from neuralcf.models.network import NetworkAlgorithm
+from neuralcf.models.settings import Setting, fields_of
+from neuralcf.training.algorithm import Algorithm, FitResult
+from neuralcf.training.epochs import hold_out_validation, result_of, train_to_best_epoch
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
+from neuralcf.training.saving import load_state
+from neuralcf.training.state import State
+from neuralcf.training.trimmed import trimmed
 from neuralcf.training.validation import Validation
 
 _FINE_TUNING_RATE = 0.001  # The authors'.
@@ -30,10 +37,14 @@ class NeuMF(TowerModel):
     given, and `learning_rate` apply to the fine-tuning.
     """
 
-    factors: int = 8
-    shared: bool = False
-    pretrain: bool = False
-    alpha: float = 0.5
+    factors: Factors = 8
+    shared: Annotated[bool, Setting("One pair of embeddings for both of NeuMF's branches.")] = False
+    pretrain: Annotated[bool, Setting("Train GMF and MLP first, and start NeuMF from them.")] = (
+        False
+    )
+    alpha: Annotated[
+        float, Setting("GMF's share of the output layer after pre-training.", fraction)
+    ] = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,88 +56,128 @@ class NeuMF(TowerModel):
         if self.shared and self.pretrain:
             raise SettingError("pre-training gives each branch its own embeddings: drop shared")
 
-    @property
-    def network(self) -> Network:
-        return Network(self.factors, self.layers, self.activation, self.shared)
+    def _algorithm(self) -> "NeuMFAlgorithm":
+        return NeuMFAlgorithm(self)
 
-    def learn(self, events: Interactions, run: Run) -> FitResult:
-        if not self.pretrain:
-            return super().learn(events, run)
-        validation = self.validation(events, run)
-        loops = [
-            part.but(**part.settle(events, validation, run)).train(
-                events, validation, run.unwatched()
+
+class NeuMFAlgorithm(NetworkAlgorithm[NeuMF]):
+    """`pretrained` is a trained GMF and MLP to start from, if the caller gave them."""
+
+    def __init__(self, settings: NeuMF, pretrained: Sequence[State] = ()) -> None:
+        network = Network(settings.factors, settings.layers, settings.activation, settings.shared)
+        super().__init__(settings, network, settings.dropout, settings.layer_l2)
+        self.pretrained = sorted(pretrained, key=lambda state: state.algorithm.name)
+
+    def warm_start(self, sources: list[Any]) -> "NeuMFAlgorithm":
+        started = NeuMFAlgorithm(self.settings, list(map(_state_of_branch, sources)))
+        expected = [one.network for one in self.with_settings(pretrain=True)._branches()]
+        if [getattr(one.algorithm, "network", None) for one in started.pretrained] != expected:
+            given = " and ".join(
+                settings_text(one.algorithm.settings) for one in started.pretrained
             )
-            for part in self._parts()
-        ]
-        tuned = self._tune([loop.weights for loop in loops], events, validation, run)
+            settings = self.settings
+            raise SettingError(
+                f"this NeuMF starts from a GMF with factors={settings.factors} and an MLP with "
+                f"layers={settings.layers} and {settings.activation}, not {given}"
+            )
+        return started
+
+    def fit(self, events: Interactions, run: Run) -> FitResult:
+        if self.pretrained:
+            return self._fit_from_pretrained(events, run)
+        if self.settings.pretrain:
+            return self._fit_with_pretraining(events, run)
+        return super().fit(events, run)
+
+    def _fit_with_pretraining(self, events: Interactions, run: Run) -> FitResult:
+        validation = hold_out_validation(self, events, run)
+        loops = []
+        for branch in self._branches():
+            resolved = branch.with_settings(**branch.resolve(events, validation, run))
+            loops.append(train_to_best_epoch(resolved, events, validation, run.unwatched()))
+        tuned = self._fine_tune([loop.weights for loop in loops], events, validation, run)
         history = [record for loop in loops for record in loop.history] + tuned.history
         if validation:
-            # SGD's small steps would learn little from the held-out rows, so the parts learn them.
+            # SGD's small steps learn little from the held-out rows, so the branches do that.
             for loop in loops:
                 loop.close(events, validation.is_large)
-            again = self.but(epochs=tuned.chosen["best_epoch"])
-            tuned = again._tune([loop.weights for loop in loops], events, None, run.unwatched())
+            again = self.with_settings(epochs=tuned.chosen["best_epoch"])
+            tuned = again._fine_tune(
+                [loop.weights for loop in loops], events, None, run.unwatched()
+            )
         return replace(tuned, history=history)
 
-    def learn_from(self, parts: list[Model], events: Interactions, run: Run) -> FitResult:
-        parts = sorted(parts, key=lambda part: type(part).__name__)
-        expected = [part.network for part in self.but(pretrain=True)._parts()]
-        if [getattr(part, "network", None) for part in parts] != expected:
-            raise SettingError(
-                f"this NeuMF starts from a GMF with factors={self.factors} and an MLP with "
-                f"layers={self.layers} and {self.activation}, not {' and '.join(map(repr, parts))}"
-            )
-        if events.features or any(part.known_.features for part in parts):
+    def _fit_from_pretrained(self, events: Interactions, run: Run) -> FitResult:
+        if events.features or any(state.data.features for state in self.pretrained):
             raise SettingError("start_from takes no features: use pretrain=True")
-        weights, validation = (
-            [self._renumbered(p, events) for p in parts],
-            self.validation(events, run),
-        )
-        tuned = self._tune(weights, events, validation, run)
+        weights = [self._renumbered(state, events) for state in self.pretrained]
+        validation = hold_out_validation(self, events, run)
+        tuned = self._fine_tune(weights, events, validation, run)
         if validation is None:
             return tuned
-        again = self.but(epochs=tuned.chosen["best_epoch"])
-        return replace(again._tune(weights, events, None, run.unwatched()), history=tuned.history)
+        again = self.with_settings(epochs=tuned.chosen["best_epoch"])
+        final = again._fine_tune(weights, events, None, run.unwatched())
+        return replace(final, history=tuned.history)
 
-    def _parts(self) -> tuple[GMF, MLP]:
-        settings: dict[str, Any] = self.get_params() | {"optimizer": None, "learning_rate": None}
-        gmf, mlp = ({name: settings[name] for name in kind.setting_names()} for kind in (GMF, MLP))
-        return GMF(**gmf), MLP(**mlp)
+    def _branches(self) -> list[NetworkAlgorithm[Any]]:
+        """Return the GMF and the MLP to pre-train, which take Adam at its usual rate."""
+        settings = self.settings.get_params()
+        settings.update(optimizer=None, learning_rate=None)
+        gmf, mlp = ({name: settings[name] for name in fields_of(kind)} for kind in (GMF, MLP))
+        return [GMF(**gmf)._algorithm(), MLP(**mlp)._algorithm()]
 
-    def _tune(
+    def _fine_tune(
         self,
-        parts: Sequence[Weights],
+        branches: Sequence[Weights],
         events: Interactions,
         validation: Validation | None,
         run: Run,
     ) -> FitResult:
-        optimizer = self.optimizer or "sgd"
-        rate = self.learning_rate or (_FINE_TUNING_RATE if optimizer == "sgd" else None)
-        chosen = self.but(optimizer=optimizer, learning_rate=rate).settle(events, validation, run)
-        model = self.but(**chosen)
+        optimizer = self.settings.optimizer or "sgd"
+        rate = self.settings.learning_rate or (_FINE_TUNING_RATE if optimizer == "sgd" else None)
+        tuning = self.with_settings(optimizer=optimizer, learning_rate=rate)
+        chosen = tuning.resolve(events, validation, run)
+        resolved = self.with_settings(**chosen)
 
         def start() -> Training:
-            training = model.start(events, run)
-            training.trainer.load(fuse(parts[0], parts[1], self.alpha))
+            training = resolved.start(events, run)
+            training.trainer.load(fuse(branches[0], branches[1], self.settings.alpha))
             return training._replace(warm_up=0)
 
-        loop = model.train(events, validation, run, start)
-        return outcome(loop, chosen)
+        return result_of(train_to_best_epoch(resolved, events, validation, run, start), chosen)
 
-    def _renumbered(self, part: Model, events: Interactions) -> Weights:
-        """A part's weights under these rows' codes. Ids that are new to it start at random."""
-        weights, known = trimmed(part.weights_, part.known_)
+    def _renumbered(self, branch: State, events: Interactions) -> Weights:
+        """Return a branch's weights under these rows' codes. Ids new to it start at random."""
+        weights, data = trimmed(branch.result.weights, branch.data)
         random = self.generator("new ids")
-        users = known.user_ids.encode(events.user_ids.values)
-        items = known.item_ids.encode(events.item_ids.values)
+        users = data.user_ids.encode(events.user_ids.values)
+        items = data.item_ids.encode(events.item_ids.values)
         if (users < 0).all() or (items < 0).all():
-            raise SettingError(f"{part!r} was trained on other users or items than these rows have")
+            name = settings_text(branch.algorithm.settings)
+            raise SettingError(f"{name} was trained on other users or items than these rows have")
         for name, table in list(weights.items()):
             if (codes := {"user": users, "item": items}.get(name.split("_")[0])) is not None:
                 weights[name] = rows = table[codes]
-                rows[codes < 0] = random.normal(0, self.spread, rows[codes < 0].shape)
+                rows[codes < 0] = random.normal(0, self.settings.spread, rows[codes < 0].shape)
         return weights
+
+
+def _state_of_branch(source: Any) -> State:
+    """Return the state of a trained model, or of a GMF's or an MLP's file."""
+
+    def algorithm_for(document: dict[str, Any]) -> Algorithm[Any]:
+        kind = {"GMF": GMF, "MLP": MLP}.get(document["model"])
+        if kind is None:
+            raise ModelFileError(
+                f"NeuMF starts from GMF and MLP, and {label_of(source)} is a {document['model']}"
+            )
+        return algorithm_of(kind(**document["settings"]))
+
+    return (
+        state_of(source)
+        if isinstance(source, Model)
+        else load_state(source, False, algorithm_for)[0]
+    )
 
 
 def fuse(gmf: Weights, mlp: Weights, alpha: float) -> Weights:

@@ -2,26 +2,31 @@
 
 import numpy as np
 
-from neuralcf.arrays import Weights, popularity
+from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.base import Model
-from neuralcf.persistence.layout import require_floats
+from neuralcf.training.algorithm import Algorithm, FitResult, Shapes
 from neuralcf.training.run import Run
 
 
 class Popularity(Model):
     """Scores an item by how many users have it."""
 
-    def learn(self, events: Interactions, run: Run) -> FitResult:
-        return FitResult({"counts": popularity(events.seen, events.n_items)})
+    def _algorithm(self) -> "PopularityAlgorithm":
+        return PopularityAlgorithm(self)
 
-    def make_scorer(self, weights: Weights, known: TrainingData) -> Scorer:
-        everyone = np.ones((known.n_users, 1), np.float32)
+
+class PopularityAlgorithm(Algorithm[Popularity]):
+    def fit(self, events: Interactions, run: Run) -> FitResult:
+        return FitResult({"counts": events.popularity})
+
+    def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
+        everyone = np.ones((data.n_users, 1), np.float32)
         scorer = EmbeddingScorer(everyone, weights["counts"][:, None])
-        return scorer.but(fold_in=lambda _, guests: scorer.users[[0] * guests.seen.size])
+        return scorer.but(fold_in=lambda _, histories: scorer.users[[0] * histories.seen.size])
 
-    def check_weights(self, weights: Weights, known: TrainingData) -> None:
-        require_floats(weights, [("counts", (known.n_items,))])
+    def shapes(self, data: TrainingData) -> Shapes:
+        return {"counts": (data.n_items,)}

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from neuralcf.arrays import CSR, Codes, Floats, Weights
+from neuralcf.checks import not_negative
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.sampling import new_key
@@ -17,9 +18,26 @@ from neuralcf.engines.network import Recipe
 from neuralcf.engines.trainer import Trainer
 from neuralcf.engines.triton.sizes import default_batch_and_rate
 from neuralcf.errors import SettingError
-from neuralcf.models.iterative import IterativeModel
+from neuralcf.models.base import Model
+from neuralcf.models.common_settings import (
+    L2,
+    Averaging,
+    BatchSize,
+    Epochs,
+    LearningRate,
+    Negatives,
+    Patience,
+    Spread,
+    under_one,
+)
+from neuralcf.models.settings import Setting
+from neuralcf.training.algorithm import Algorithm, FitResult
 from neuralcf.training.confidence import ConfidenceScale
 from neuralcf.training.delta import Delta
+from neuralcf.training.epochs import (
+    fit_by_epochs,
+    update_by_replay,
+)
 from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
@@ -34,92 +52,138 @@ _BATCH, _AUTOGRAD_STEPS, _LARGEST_BATCH = 256, 300, 16_384
 _UPDATE_PASSES, _PASSES_IF_ALL_NEW, _OLD_FOR_NEW, _UPDATE_RATE = 5, 50, 8, 0.5
 
 
-class SampledModel(IterativeModel):
-    uses_weights = uses_features = trains_in_teams = True
-    pace: ClassVar[float] = 1
-    """Scales the usual learning rate."""
-    is_ours: ClassVar[bool] = True
-    """Whether all of the network's code is."""
+Loss: TypeAlias = Annotated[Literal["log", "squared", "bpr"], Setting("What training minimises.")]
+Optimizer: TypeAlias = Annotated[
+    Literal["adam", "adagrad", "rmsprop", "sgd"], Setting("The update rule.")
+]
+Output: TypeAlias = Annotated[
+    Literal["logistic", "probit", "identity"], Setting("What turns a score into a prediction.")
+]
 
-    negatives: int = 4
-    unseen_negatives: bool = True
-    batch_size: int | None = None
-    loss: str = "log"
-    output: str = "logistic"
-    optimizer: str | None = None
-    learning_rate: float | None = None
-    l2: float = 0.0
-    item_l2: float | None = None
-    spread: float = 0.01
-    averaging: float = 0.6
-    dense_updates: bool = False
-    id_dropout: float = 0.3
+
+class SampledModel(Model):
+    """The settings of the models that learn from positives and sampled negatives."""
+
+    epochs: Epochs = 100
+    patience: Patience | None = 3
+    negatives: Negatives = 4
+    unseen_negatives: Annotated[
+        bool, Setting("Draw negatives only from a user's unseen items.")
+    ] = True
+    batch_size: BatchSize | None = None
+    loss: Loss = "log"
+    output: Output = "logistic"
+    optimizer: Optimizer | None = None
+    learning_rate: LearningRate | None = None
+    l2: L2 = 0.0
+    item_l2: (
+        Annotated[
+            float, Setting("L2 for items' embeddings, if it is to differ from l2.", not_negative)
+        ]
+        | None
+    ) = None
+    spread: Spread = 0.01
+    averaging: Averaging = 0.6
+    dense_updates: Annotated[
+        bool, Setting("Update every embedding in every step, as Keras did.")
+    ] = False
+    id_dropout: Annotated[
+        float, Setting("With features: the share of ids that training hides.", under_one)
+    ] = 0.3
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.output == "identity" and self.loss != "squared":
             raise SettingError('output "identity" is no probability: use it with loss "squared"')
 
+
+Sampled = TypeVar("Sampled", bound=SampledModel)
+
+
+class SampledAlgorithm(Algorithm[Sampled]):
+    """Takes gradient steps on each positive and on negatives that are drawn anew in each epoch."""
+
+    uses_weights = uses_features = supports_distributed = True
+    rate_scale: ClassVar[float] = 1
+    """Scales the usual learning rate."""
+    has_user_code: ClassVar[bool] = False
+    """The network has user-supplied code, which rules out CUDA graphs."""
+    is_iterative = True
+
+    def fit(self, events: Interactions, run: Run) -> FitResult:
+        return fit_by_epochs(self, events, run)
+
     @property
     def recipe(self) -> Recipe:
-        assert self.optimizer and self.learning_rate and self.batch_size, "`settle` fills these in"
-        item_l2 = self.l2 if self.item_l2 is None else self.item_l2
+        """The loss and the optimiser, in the engines' terms."""
+        assert (
+            self.settings.optimizer and self.settings.learning_rate and self.settings.batch_size
+        ), "`resolve` fills these in"
+        item_l2 = self.settings.l2 if self.settings.item_l2 is None else self.settings.item_l2
         return Recipe(
-            loss=self.loss,
-            output=self.output,
-            negatives=self.negatives,
-            unseen_negatives=self.unseen_negatives,
-            batch_size=self.batch_size,
-            optimizer=self.optimizer,
-            learning_rate=self.learning_rate,
-            user_l2=(self.l2, self.l2),
+            loss=self.settings.loss,
+            output=self.settings.output,
+            negatives=self.settings.negatives,
+            unseen_negatives=self.settings.unseen_negatives,
+            batch_size=self.settings.batch_size,
+            optimizer=self.settings.optimizer,
+            learning_rate=self.settings.learning_rate,
+            user_l2=(self.settings.l2, self.settings.l2),
             item_l2=(item_l2, item_l2),
-            dense_updates=self.dense_updates,
+            dense_updates=self.settings.dense_updates,
         )
 
     def fits_engine(self, events: Interactions, run: Run) -> bool:
         """Whether a fused step can train this. If not, autograd does."""
         return False
 
-    def settle(
+    def resolve(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        optimizer, rows = self.optimizer or "adam", self._rows(events, run)
+        optimizer, rows = self.settings.optimizer or "adam", self._rows(events, run)
         if not self.fits_engine(events, run):
             batch = self.usual_batch(rows)  # Any step costs PyTorch much, so it takes longer ones.
-            scale = math.sqrt((self.batch_size or batch) / _BATCH)
+            scale = math.sqrt((self.settings.batch_size or batch) / _BATCH)
         elif run.device:
-            batch, rate = default_batch_and_rate(rows // (1 + self.negatives), self.negatives)
-            scale = rate / _RATES["adam"] if self.batch_size is None else 1
+            batch, rate = default_batch_and_rate(
+                rows // (1 + self.settings.negatives), self.settings.negatives
+            )
+            scale = rate / _RATES["adam"] if self.settings.batch_size is None else 1
         else:
             batch, scale = _BATCH, 1
-        batch = self.batch_size or batch
+        batch = self.settings.batch_size or batch
         # A small log has few steps in an epoch, so each is made larger.
-        boost = min(max(self.pace, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)
+        boost = min(max(self.rate_scale, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)
         # SGD's loss is a batch's mean, so its rate is 0.002 for each row.
         rate = min(0.002 * batch, 1) if optimizer == "sgd" else _RATES[optimizer] * boost
-        rate = self.learning_rate or float(f"{rate:.2g}")
+        rate = self.settings.learning_rate or float(f"{rate:.2g}")
         return {"optimizer": optimizer, "learning_rate": rate, "batch_size": batch}
 
     def usual_batch(self, rows: int) -> int:
+        """Return the batch size on autograd for an epoch of so many rows."""
         return min(1 << max(_BATCH, rows // _AUTOGRAD_STEPS).bit_length() - 1, _LARGEST_BATCH)
 
     def _rows(self, events: Interactions, run: Run) -> int:
-        return run.group.total(len(events.seen.indices)) * (1 + self.negatives)
+        return run.group.total(len(events.seen.indices)) * (1 + self.settings.negatives)
 
     def seeded(self) -> AbstractContextManager[None]:
+        """Return a context in which PyTorch's modules start from this model's seed."""
         from neuralcf.engines.torch.composed import seeded
 
         return seeded(new_key(self.generator("modules")))
 
     def autograd(self, model: Any, run: Run) -> Trainer:
+        """Return a trainer for a PyTorch module."""
         from neuralcf.engines.torch.trainer import AutogradTrainer
 
-        return AutogradTrainer(model, self.recipe, run.device, run.threads, run.group, self.is_ours)
+        return AutogradTrainer(
+            model, self.recipe, run.device, run.threads, run.group, not self.has_user_code
+        )
 
     def training(
         self, trainer: Any, events: Interactions, run: Run, random: np.random.Generator
     ) -> Training:
+        """Return what the epoch loop needs to drive a trainer."""
         scale = ConfidenceScale.of(events, run.group)
 
         def epoch_on(rows: Interactions) -> Epoch:
@@ -133,21 +197,29 @@ class SampledModel(IterativeModel):
         # At first a network learns only popularity, and its validation figure stands still.
         steps = _WARM_UP_STEPS if self.fits_engine(events, run) else _AUTOGRAD_WARM_UP_STEPS
         warm_up = round(steps * self.recipe.batch_size / self._rows(events, run))
-        return Training(trainer, epoch_on, random, warm_up, self.averaging)
+        return Training(trainer, epoch_on, random, warm_up, self.settings.averaging)
 
-    def relearn(self, weights: Weights, change: Delta, run: Run) -> Weights:
+    def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
         """By Adam: other rules' steps suit a long run, or a history of gradients that is gone."""
-        model = self if self.optimizer == "adam" else self.but(optimizer=None, learning_rate=None)
-        chosen = model.settle(change.events, None, run)
-        chosen["learning_rate"] *= _UPDATE_RATE / self.pace
-        return IterativeModel.relearn(model.but(**chosen), weights, change, run)
+        adam = self
+        if self.settings.optimizer != "adam":
+            adam = self.with_settings(optimizer=None, learning_rate=None)
+        chosen = adam.resolve(delta.events, None, run)
+        chosen["learning_rate"] *= _UPDATE_RATE / self.rate_scale
+        passes = _UPDATE_PASSES + round(_PASSES_IF_ALL_NEW * delta.share)
 
-    def lessons(self, change: Delta, random: np.random.Generator) -> Iterator[Interactions]:
-        passes = _UPDATE_PASSES + round(_PASSES_IF_ALL_NEW * change.share)
-        return (change.among_old_pairs(_OLD_FOR_NEW, random) for _ in range(passes))
+        def replay(random: np.random.Generator) -> Iterator[Interactions]:
+            return (delta.among_old_pairs(_OLD_FOR_NEW, random) for _ in range(passes))
+
+        training = adam.with_settings(**chosen).start_update(delta, run)
+        return update_by_replay(self, training, weights, delta, replay, run)
+
+    def start_update(self, delta: Delta, run: Run) -> Training:
+        """Like `start`, for an update."""
+        return self.start(delta.events, run)
 
 
-def fields_of(features: dict[str, Features]) -> dict[str, list[Field]]:
+def fields_by_side(features: dict[str, Features]) -> dict[str, list[Field]]:
     return {side: own.fields for side, own in features.items()}
 
 

@@ -1,98 +1,69 @@
-"""Every model setting, once: how it is checked and what it means. Models give the defaults."""
+"""How a model declares its settings. Its docstring, its options and its tuning follow from them."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
-from neuralcf.checks import (
-    Check,
-    fraction,
-    not_negative,
-    one_of,
-    one_or_several,
-    positive,
-    real,
-    refuse,
-    several,
-    whole,
-    yes_or_no,
-)
-from neuralcf.engines.network import ACTIVATIONS, LOSSES, OPTIMIZERS, OUTPUTS
+from neuralcf.checks import Check, one_of, optional, yes_or_no
+from neuralcf.training.search import Dimension
 
 
-class Setting(NamedTuple):
-    check: Check[Any]
+@dataclass(frozen=True)
+class Setting:
+    """Describes a field of a model, as in `days: Annotated[float, Setting("How far back.")] = 7`.
+
+    A `Literal` or a `bool` is checked by its type, and `| None` allows None.
+
+    Args:
+        help: What the setting means, for `help()` and the command.
+        check: Takes the name and a value, and returns the value or raises `SettingError`.
+        search: Takes the value of `tune`'s first trial, and returns the values to search.
+        to_json: Returns a value as a model file stores it, if JSON cannot hold it as it is.
+    """
+
+    help: str = ""
+    check: Check[Any] | None = None
+    search: Callable[[Any], Dimension] | None = None
+    to_json: Callable[[Any], Any] | None = None
+
+
+class Field(NamedTuple):
+    """One setting of one model, with all that follows from its type."""
+
+    default: Any
     help: str
+    check: Check[Any]
+    is_switch: bool
+    setting: Setting
 
 
-def _choice(choices: tuple[str, ...], help: str) -> Setting:
-    return Setting(one_of(choices), f"{help}: {', '.join(choices)}.")
+@cache
+def fields_of(kind: type) -> dict[str, Field]:
+    """Return the settings of a model's class, by name."""
+    hints = get_type_hints(kind, include_extras=True)
+    return {one.name: _field(hints[one.name], one) for one in dataclasses.fields(kind)}
 
 
-def _parts(name: str, value: Any) -> Any:
-    """Names, or a mapping from each name to that part's own settings."""
-    names = several(one_of(PARTS))(name, value)
-    if not isinstance(value, dict):
-        return names
-    if tuple(value) != names or not all(isinstance(settings, dict) for settings in value.values()):
-        refuse(name, value, "names, or a dict from lower-case names to dicts of settings")
+def _field(hint: Any, declared: dataclasses.Field[Any]) -> Field:
+    is_optional = NoneType in get_args(hint)
+    if is_optional:
+        hint = next(one for one in get_args(hint) if one is not NoneType)
+    setting = Setting()
+    if get_origin(hint) is Annotated:
+        hint, *notes = get_args(hint)
+        setting = next((one for one in notes if isinstance(one, Setting)), setting)
+    help = setting.help
+    check: Check[Any] = setting.check or (yes_or_no if hint is bool else _unchecked)
+    if get_origin(hint) is Literal:
+        help = f"{help.removesuffix('.')}: {', '.join(get_args(hint))}."
+        check = one_of(get_args(hint))
+    factory = declared.default_factory
+    default = declared.default if factory is dataclasses.MISSING else factory()
+    return Field(default, help, optional(check) if is_optional else check, hint is bool, setting)
+
+
+def _unchecked(name: str, value: Any) -> Any:
     return value
-
-
-def _makes_module(name: str, value: Any) -> Any:
-    if not callable(value) or (hasattr(value, "forward") and not isinstance(value, type)):
-        refuse(name, value, "a class of torch.nn.Module (not an instance) that takes factors")
-    return value
-
-
-PARTS = ("ease", "itemknn", "nearby", "ials", "mf", "history", "neumf", "features")
-_under_one = real("from 0 to under 1", lambda value: 0 <= value < 1)
-
-SETTINGS = {
-    "factors": Setting(whole(1), "The width of the embeddings that are multiplied."),
-    "layers": Setting(
-        several(whole(1)), "Hidden layers' widths; for NeuMF and MLP, the input's first."
-    ),
-    "activation": _choice(ACTIVATIONS, "The hidden layers' function"),
-    "shared": Setting(yes_or_no, "One pair of embeddings for both of NeuMF's branches."),
-    "biases": Setting(yes_or_no, "A bias for each user and each item."),
-    "loss": _choice(LOSSES, "What training minimises"),
-    "output": _choice(OUTPUTS, "What turns a score into a prediction"),
-    "negatives": Setting(whole(1, 100_000), "Negatives drawn for each positive."),
-    "unseen_negatives": Setting(yes_or_no, "Draw negatives only from a user's unseen items."),
-    "batch_size": Setting(whole(1, 2**22), "Scored rows in a step, negatives included."),
-    "examples": Setting(whole(1), "The most examples that an epoch takes from one history."),
-    "optimizer": _choice(OPTIMIZERS, "The update rule"),
-    "learning_rate": Setting(positive, "The size of a step."),
-    "l2": Setting(not_negative, "The penalty on large weights."),
-    "item_l2": Setting(not_negative, "L2 for items' embeddings, if it is to differ from l2."),
-    "layer_l2": Setting(
-        one_or_several(not_negative),
-        "L2 for the tower: one value, or one for its embeddings and one for each hidden layer.",
-    ),
-    "dropout": Setting(_under_one, "The share of a layer's inputs that training drops."),
-    "averaging": Setting(_under_one, "Average the epochs' weights, keeping this much; 0 for none."),
-    "spread": Setting(positive, "The standard deviation that embeddings start with."),
-    "dense_updates": Setting(yes_or_no, "Update every embedding in every step, as Keras did."),
-    "pretrain": Setting(yes_or_no, "Train GMF and MLP first, and start NeuMF from them."),
-    "alpha": Setting(fraction, "GMF's share of the output layer after pre-training."),
-    "neighbours": Setting(whole(1), "How many similar items each item keeps."),
-    "shrink": Setting(not_negative, "Damps similarities that rest on few users."),
-    "weighting": _choice(("bm25", "walk", "none"), "How ItemKNN weighs a user's vote"),
-    "unobserved_weight": Setting(positive, "iALS's weight on a pair that was not seen."),
-    "popularity_exponent": Setting(
-        fraction, "Above 0, iALS weighs unseen pairs by the item's popularity, as eALS does."
-    ),
-    "user_damping": Setting(fraction, "Above 0, EASE learns less from each row of a busy user."),
-    "max_items": Setting(whole(1), "EASE solves for only this many of the most popular items."),
-    "parts": Setting(_parts, f"What Fusion is made of, some of: {', '.join(PARTS)}."),
-    "horizon": _choice(("both", "next", "period"), "What Fusion aims at, where there are times"),
-    "shortlist": Setting(
-        whole(10), "Fusion scores this many candidates a user, if there are 20 times as many items."
-    ),
-    "id_dropout": Setting(_under_one, "With features: the share of ids that training hides."),
-    "depth": Setting(whole(1, 16), "How many times embeddings pass along the graph's edges."),
-    "attention": Setting(whole(1), "The width of AFM's attention network."),
-    "interaction": Setting(_makes_module, "A class of torch.nn.Module; only from Python."),
-    "epochs": Setting(whole(0), "The most epochs to train for."),
-    "patience": Setting(whole(1), "Epochs without a gain before stopping; none for no validation."),
-    "random_state": Setting(whole(0), "The seed of everything random."),
-}

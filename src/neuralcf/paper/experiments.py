@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from neuralcf.files import replacing
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, clone, settings_text
 from neuralcf.models.gmf import GMF
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
@@ -20,6 +20,7 @@ from neuralcf.models.mf import MF
 from neuralcf.models.mlp import MLP
 from neuralcf.models.neumf import NeuMF
 from neuralcf.models.popularity import Popularity
+from neuralcf.models.settings import fields_of
 from neuralcf.paper.authors import BestOnTest, Dataset
 
 Result: TypeAlias = dict[str, Any]
@@ -81,7 +82,7 @@ class Experiments:
     def depth(self) -> Series:
         return {
             f"{size} factors": {
-                hidden: self._run(self._network(MLP, size).but(layers=tower(size, hidden)))
+                hidden: self._run(clone(self._network(MLP, size), layers=tower(size, hidden)))
                 for hidden in range(5)
             }
             for size in sorted(self.factors)[:2]
@@ -90,7 +91,7 @@ class Experiments:
     def negatives(self) -> Series:
         models = [self._network(kind, min(self.factors)) for kind in (GMF, MLP, NeuMF)]
         return {
-            type(model).__name__: {n: self._run(model.but(negatives=n)) for n in _NEGATIVES}
+            type(model).__name__: {n: self._run(clone(model, negatives=n)) for n in _NEGATIVES}
             for model in models
         }
 
@@ -120,7 +121,7 @@ class Experiments:
             "patience": 4,
         }
         settings |= {"epochs": self.max_epochs, "random_state": self.seed}
-        return kind(**{name: settings[name] for name in settings if name in kind.setting_names()})
+        return kind(**{name: settings[name] for name in settings if name in fields_of(kind)})
 
     def _pretrained(self, size: int) -> Result:
         """Each protocol fuses the parts that it chose. Only the authors' then picks an epoch."""
@@ -128,7 +129,7 @@ class Experiments:
         for part in parts:
             self._run(part)
         epochs = min(self.max_epochs, _FINE_TUNING_EPOCHS)
-        model = self._network(NeuMF, size).but(pretrain=True, epochs=epochs, patience=None)
+        model = clone(self._network(NeuMF, size), pretrain=True, epochs=epochs, patience=None)
         result = {}
         for protocol in "validation", "authors":
             files = [self._path(part).with_suffix(f".{protocol}.ncf") for part in parts]
@@ -150,9 +151,10 @@ class Experiments:
                 watcher.model.save(path.with_suffix(".authors.ncf"))
             seconds = time.perf_counter() - started
             result = {"validation": figures, "authors": best, "curve": watcher.curve}
+            name = settings_text(model)
             with replacing(path) as draft:
-                draft.write_text(json.dumps(result | {"model": repr(model), "seconds": seconds}))
-            self.say(f"{model!r}{variant}: HR {figures['hr']:.4f} in {seconds:.0f} s")
+                draft.write_text(json.dumps(result | {"model": name, "seconds": seconds}))
+            self.say(f"{name}{variant}: HR {figures['hr']:.4f} in {seconds:.0f} s")
         return dict(json.loads(path.read_text()))
 
     def _path(self, model: Model, variant: str = "") -> Path:

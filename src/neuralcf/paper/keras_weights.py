@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Weights
-from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import ModelFileError
 from neuralcf.extras import import_extra
 from neuralcf.files import FilePath
 from neuralcf.io import read
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, algorithm_of, trained_model
 from neuralcf.models.gmf import GMF
 from neuralcf.models.mlp import MLP
 from neuralcf.models.neumf import NeuMF
 from neuralcf.paper.authors import numbered_as_given
+from neuralcf.training.algorithm import FitResult
+from neuralcf.training.state import State
 
 
 def load_keras(path: FilePath, train: Any) -> Model:
@@ -34,12 +36,14 @@ def load_keras(path: FilePath, train: Any) -> Model:
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} does not hold the authors' GMF, MLP or NeuMF") from error
     sizes = {name[:4]: len(table) for name, table in weights.items()}
-    known = TrainingData.of(numbered_as_given(events, (sizes["user"], sizes["item"])))
+    data = TrainingData.of(numbered_as_given(events, (sizes["user"], sizes["item"])))
+    state = State(algorithm_of(model), data, FitResult(weights))
     try:
-        model.check_weights(weights, known)
+        state.check()
     except ValueError as error:
         raise ModelFileError(f"{path} is damaged: {error}") from error
-    return model.adopt(known, FitResult(weights))
+    trained: Model = trained_model(state)
+    return trained
 
 
 def _translated(layers: dict[str, list[Any]]) -> tuple[Model, Weights]:

@@ -1,6 +1,5 @@
 """Model files and checkpoints: arrays and one JSON document in safetensors. Nothing runs."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -12,15 +11,14 @@ from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from neuralcf.access import PUBLIC, Access
 from neuralcf.arrays import Weights
 from neuralcf.errors import ModelFileError
 from neuralcf.files import replacing
 from neuralcf.locations import Location, is_remote, label_of, open_binary, reason_for
+from neuralcf.persistence.migrations import FORMAT_VERSION, checksum_of
 
-FORMAT_VERSION = 4
 _KEY = "neuralcf"
 _LONGEST_HEADER = 100_000_000  # safetensors' own limit.
 _KINDS = {"F": "f", "I": "i", "U": "u"}
@@ -122,7 +120,7 @@ def _header(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Any], str]:
         raise ValueError("the header is too long")
     entries = json.loads(file.read(length))
     document = json.loads(entries.pop("__metadata__")[_KEY])
-    return entries, document, document.pop("checksum" if document["format"] >= 3 else "sha256", "")
+    return entries, document, document.pop(checksum_of(document["format"])[0], "")
 
 
 def _arrays(file: IO[bytes], entries: dict[str, Any], memory_map: bool) -> Weights:
@@ -147,12 +145,12 @@ def _arrays(file: IO[bytes], entries: dict[str, Any], memory_map: bool) -> Weigh
 
 
 def _checksum(document: dict[str, Any], arrays: Weights) -> str:
-    digest = xxhash.xxh3_128() if document["format"] >= 3 else hashlib.sha256()
+    digest = checksum_of(document["format"])[1]
     digest.update(json.dumps(document, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+    return str(digest.hexdigest())
 
 
 def prefixed(prefix: str, arrays: Weights) -> Weights:

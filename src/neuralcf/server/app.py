@@ -17,8 +17,8 @@ from neuralcf import __version__
 from neuralcf.errors import NeuralCFError, SettingError, UnknownIdError
 from neuralcf.files import FilePath
 from neuralcf.server import costs
+from neuralcf.server.batching import BatchedRecommend
 from neuralcf.server.bodies import BodyReader
-from neuralcf.server.express import Express
 from neuralcf.server.gate import Gate
 from neuralcf.server.limits import MOST_ANSWERED
 from neuralcf.server.metrics import Metrics
@@ -26,12 +26,12 @@ from neuralcf.server.schema import (
     Answer,
     Answers,
     Batch,
-    FullWish,
     Items,
-    Likeness,
+    ListRequest,
+    ListRequestWithContext,
     Similar,
+    SimilarRequest,
     UserHistory,
-    Wish,
 )
 from neuralcf.server.watcher import Watcher
 from neuralcf.server.workers import Pool, Workers
@@ -67,7 +67,9 @@ def build(
     for route, kind in _PAGE.items():
         _add_file(app, route, kind)
     routes = {getattr(route, "path", "") for route in app.routes}
-    return Gate(Express(BodyReader(app), watcher, threads), token, hosts, routes, metrics, watcher)
+    return Gate(
+        BatchedRecommend(BodyReader(app), watcher, threads), token, hosts, routes, metrics, watcher
+    )
 
 
 def _json(value: Any, status: int = 200) -> Response:
@@ -89,22 +91,22 @@ def _one(request: Request, name: str) -> None:
 
 def _add_answers(app: FastAPI, watcher: Watcher, workers: Workers, threads: int) -> None:
     @app.get("/recommend", response_model=Answer)
-    async def recommend(request: Request, wish: Annotated[Wish, Query()]) -> Response:
+    async def recommend(request: Request, asked: Annotated[ListRequest, Query()]) -> Response:
         """The best items for a user, or for a history. A list is a,b or a repeated parameter."""
         service = watcher.service
 
         def work() -> Any:
             if service.names_several(request.query_params.getlist("user")):
                 raise SettingError("give one user: POST /recommend/batch takes several")
-            return service.recommend(service.with_lists_split(wish))
+            return service.recommend(service.with_lists_split(asked))
 
-        return await _answer(request, costs.pool_for_list(workers, wish), work)
+        return await _answer(request, costs.pool_for_list(workers, asked), work)
 
     @app.post("/recommend", response_model=Answer)
-    async def recommend_by_body(request: Request, wish: FullWish) -> Response:
+    async def recommend_by_body(request: Request, asked: ListRequestWithContext) -> Response:
         """The same, with any context, and for lists that are too long for an address."""
-        pool = costs.pool_for_list(workers, wish)
-        return await _answer(request, pool, lambda: watcher.service.recommend(wish))
+        pool = costs.pool_for_list(workers, asked)
+        return await _answer(request, pool, lambda: watcher.service.recommend(asked))
 
     @app.post("/recommend/batch", response_model=Answers)
     async def recommend_many(request: Request, batch: Batch) -> Response:
@@ -126,12 +128,12 @@ def _add_answers(app: FastAPI, watcher: Watcher, workers: Workers, threads: int)
             abandoned.set()
 
     @app.get("/similar", response_model=Similar)
-    async def similar(request: Request, likeness: Annotated[Likeness, Query()]) -> Response:
+    async def similar(request: Request, asked: Annotated[SimilarRequest, Query()]) -> Response:
         """The items most like one item."""
         service = watcher.service
         _one(request, "item")
         return await _answer(
-            request, workers.light, lambda: service.similar(service.with_lists_split(likeness))
+            request, workers.light, lambda: service.similar(service.with_lists_split(asked))
         )
 
     @app.get("/history", response_model=UserHistory)
@@ -146,14 +148,14 @@ def _add_answers(app: FastAPI, watcher: Watcher, workers: Workers, threads: int)
     async def find_items(request: Request, search: Search = "") -> Response:
         """Up to 20 items, the most popular first."""
         service = watcher.service
-        pool = costs.pool_for_entries(workers, service.known.n_items)
+        pool = costs.pool_for_entries(workers, service.data.n_items)
         return await _answer(request, pool, lambda: service.find_items(search))
 
     @app.get("/users")
     async def find_users(request: Request, search: Search = "") -> Response:
         """Up to 20 users' ids."""
         service = watcher.service
-        pool = costs.pool_for_entries(workers, service.known.n_users)
+        pool = costs.pool_for_entries(workers, service.data.n_users)
         return await _answer(request, pool, lambda: service.find_users(search))
 
 

@@ -1,6 +1,6 @@
 """Judging a request's cost before doing it, to pick its pool of threads."""
 
-from neuralcf.server.schema import Batch, Filters, Wish
+from neuralcf.server.schema import Batch, Filters, ListRequest
 from neuralcf.server.workers import Pool, Workers
 
 # The numbers of ids or entries whose handling takes about a millisecond, and about ten.
@@ -17,12 +17,12 @@ def pool_for_entries(workers: Workers, count: int) -> Pool:
     return workers.medium if count <= _MANY_ENTRIES else workers.heavy
 
 
-def pool_for_list(workers: Workers, wish: Wish) -> Pool:
+def pool_for_list(workers: Workers, asked: ListRequest) -> Pool:
     """The pool for one list. A history must be fitted first, and dozens of times for reasons."""
-    if wish.explain:
+    if asked.explain:
         return workers.heavy
-    count = _filtered(wish) + len(wish.history or ())
-    if wish.history is not None and count <= _MANY_ENTRIES:
+    count = _filtered(asked) + len(asked.history or ())
+    if asked.history is not None and count <= _MANY_ENTRIES:
         return workers.medium
     return pool_for_entries(workers, count)
 

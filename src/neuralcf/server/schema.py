@@ -34,7 +34,7 @@ class Filters(BaseModel):
     )
 
 
-class Wish(Filters):
+class ListRequest(Filters):
     user: Id | None = None
     # Not `History | None`, which an older FastAPI does not take for a list in a query.
     history: list[Id] | None = Field(
@@ -64,7 +64,7 @@ class Wish(Filters):
         return self
 
 
-class FullWish(Wish):
+class ListRequestWithContext(ListRequest):
     context: Context = None
 
 
@@ -86,7 +86,7 @@ class Batch(Filters):
         return self.users or self.histories or []
 
 
-class Likeness(Filters):
+class SimilarRequest(Filters):
     item: Id
 
 

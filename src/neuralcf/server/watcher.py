@@ -7,7 +7,7 @@ from pathlib import Path
 
 from neuralcf.files import FilePath
 from neuralcf.locations import is_remote, label_of
-from neuralcf.models.registry import load
+from neuralcf.models.loading import load
 from neuralcf.persistence.archive import checksum_at
 from neuralcf.server.metrics import Metrics
 from neuralcf.server.service import Service

@@ -15,10 +15,10 @@ _PEERS = 32  # About this many are drawn for each shared id, so that a large log
 
 
 def start_among_peers(
-    tables: Iterable[Floats], side: str, change: Delta, random: np.random.Generator
+    tables: Iterable[Floats], side: str, delta: Delta, random: np.random.Generator
 ) -> None:
     """Fill in the rows of the new ids of one side, `"user"` or `"item"`."""
-    before, after = change.before, change.after
+    before, after = delta.before, delta.after
     old, size, n_shared = (
         (before.n_users, after.n_users, after.n_items)
         if side == "user"

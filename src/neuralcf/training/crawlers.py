@@ -2,8 +2,8 @@
 
 A crawler does harm in two ways. It links every item to every other, which costs the neighbour
 models the square of its length. And it brings items that nobody else has: they become nearly all of
-the sampled negatives and of the rivals in validation, so a network learns only to tell them from
-the real catalogue. So a model learns from a sample of a crawler's items, and the items that only
+the sampled negatives and of the candidates in validation, so a network learns only to tell them
+from the real catalogue. So a model learns from a sample of a crawler's items, and items that only
 crawlers have are put at the end of the catalogue, where the model never meets them.
 """
 
@@ -11,20 +11,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neuralcf.arrays import CSR, Array, Codes, Weights, bincount
+from neuralcf.arrays import CSR, Array, Codes, Weights, bincount, popularity
 from neuralcf.data.features import Features
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import FitResult, TrainingData
+from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.process_group import SINGLE_PROCESS, ProcessGroup
 from neuralcf.persistence import layout
 from neuralcf.persistence.archive import prefixed, under
 from neuralcf.text import counted
 from neuralcf.timeline import Timeline
+from neuralcf.training.algorithm import FitResult
 from neuralcf.training.run import Run
 
 CRAWLERS = "crawlers"
-"""The key of their number in `FitResult.chosen`, and the prefix of their arrays among the weights."""
+"""The key of their number in `FitResult.chosen`, and the prefix of their arrays in the weights."""
 
 # A busy user is one whom this many users exceed, or a tenth of all users if that is fewer. So that
 # many crawlers cannot hide each other, and a whole class of heavy users is never taken for them.
@@ -56,29 +57,29 @@ class Crawlers:
         return cls(_NO_CODES, CSR.of_lengths(_NO_CODES, _NO_CODES), n_items)
 
     @classmethod
-    def stored_in(cls, weights: Weights, known: TrainingData) -> "Crawlers":
-        """Return what `add_to` stored. Raises KeyError or ValueError if it does not fit `known`."""
+    def stored_in(cls, weights: Weights, data: TrainingData) -> "Crawlers":
+        """Return what `add_to` stored. Raises KeyError or ValueError if it does not fit `data`."""
         arrays = under(CRAWLERS, weights)
         if not arrays:
-            return cls.none(known.n_items)
+            return cls.none(data.n_items)
         users = arrays["users"]
         n_items = int(arrays["n_items"].item())
         layout.require(users.dtype == np.int32 and users.ndim == 1, CRAWLERS)
-        layout.require(((users >= 0) & (users < known.n_users)).all(), CRAWLERS)
-        layout.require(0 < n_items <= known.n_items, CRAWLERS)
+        layout.require(((users >= 0) & (users < data.n_users)).all(), CRAWLERS)
+        layout.require(0 < n_items <= data.n_items, CRAWLERS)
         return cls(users, layout.require_csr("samples", arrays, len(users), n_items), n_items)
 
     def __len__(self) -> int:
         return len(self.users)
 
-    def add_to(self, learned: FitResult) -> FitResult:
-        """Return `learned` with the record of which rows it was learned from."""
+    def add_to(self, result: FitResult) -> FitResult:
+        """Return `result` with the record of which rows it was learned from."""
         if not self:
-            return learned
+            return result
         arrays: Weights = {"users": self.users, "n_items": np.array([self.n_items], np.int64)}
         arrays |= layout.pack_csr("samples", self.samples)
-        weights = learned.weights | prefixed(CRAWLERS, arrays)
-        return replace(learned, weights=weights, chosen=learned.chosen | {CRAWLERS: len(self)})
+        weights = result.weights | prefixed(CRAWLERS, arrays)
+        return replace(result, weights=weights, chosen=result.chosen | {CRAWLERS: len(self)})
 
     def kept(self, lists: CSR) -> Array:
         """Mark the codes to learn from, in lists of items that have one list for each user."""
@@ -96,24 +97,26 @@ class Crawlers:
         rows = events.masked(self.kept(events.by_user))
         return _with_catalogue(rows, np.arange(self.n_items))
 
-    def trim_data(self, known: TrainingData) -> TrainingData:
+    def trim_data(self, data: TrainingData) -> TrainingData:
         """Return what a model would know if the log were only the rows to learn from."""
         if not self:
-            return known
+            return data
         items = np.arange(self.n_items)
-        pairs = self.kept(known.seen)
-        times = known.times
+        pairs = self.kept(data.seen)
+        seen = data.seen.where(pairs)
+        times = data.times
         if times:
             rows = self.kept(times.lists)
             times = Timeline(times.lists.where(rows), times.moments[rows])
         return replace(
-            known,
-            item_ids=IdMap(known.item_ids.take(items)),
-            item_names=None if known.item_names is None else known.item_names[items],
-            features=_of_items(known.features, items),
-            seen=known.seen.where(pairs),
+            data,
+            item_ids=IdMap(data.item_ids.take(items)),
+            item_names=None if data.item_names is None else data.item_names[items],
+            features=_of_items(data.features, items),
+            seen=seen,
+            popularity=popularity(seen, self.n_items),
             times=times,
-            confidences=None if known.confidences is None else known.confidences[pairs],
+            confidences=None if data.confidences is None else data.confidences[pairs],
         )
 
 
@@ -215,14 +218,12 @@ def _sample(seen: CSR, user: int, is_shared: Array, size: int) -> Codes:
 
 def _with_catalogue(events: Interactions, items: Array) -> Interactions:
     """Return the same rows, in which code n now stands for the item that had code `items[n]`."""
-    rows = replace(
+    return replace(
         events,
         item_ids=IdMap(events.item_ids.values[items]),
         item_names=None if events.item_names is None else events.item_names[items],
         features=_of_items(events.features, items),
     )
-    vars(rows)["has_order"] = events.has_order  # A model's shape follows from the whole log's.
-    return rows
 
 
 def _of_items(features: dict[str, Features], items: Array) -> dict[str, Features]:

@@ -32,52 +32,52 @@ class Delta:
 
     @classmethod
     def of(
-        cls, known: TrainingData, new: Interactions, tables: Tables, weighed: bool = False
+        cls, data: TrainingData, new: Interactions, tables: Tables, weighed: bool = False
     ) -> "Delta":
         """The ids of the tables of features join the model too, with or without rows."""
-        refuse_unknown_sides(known.features, [*tables, *["context"] * bool(new.context)])
-        user_ids, user_codes = known.user_ids.extended(new.user_ids)
-        item_ids, item_codes = known.item_ids.extended(new.item_ids)
+        refuse_unknown_sides(data.features, [*tables, *["context"] * bool(new.context)])
+        user_ids, user_codes = data.user_ids.extended(new.user_ids)
+        item_ids, item_codes = data.item_ids.extended(new.item_ids)
         user_ids = user_ids.extended(tables["user"].ids)[0] if "user" in tables else user_ids
         item_ids = item_ids.extended(tables["item"].ids)[0] if "item" in tables else item_ids
         users, items, n_items = user_codes[new.users], item_codes[new.items], len(item_ids)
-        old, pairs = known.histories.timeline.lists, np.full(len(new), -1)
-        there = users < known.n_users
-        pairs[there] = known.seen.find(users[there], items[there], n_items)
+        old, pairs = data.histories.timeline.lists, np.full(len(new), -1)
+        there = users < data.n_users
+        pairs[there] = data.seen.find(users[there], items[there], n_items)
 
-        clock, old_moments, moments, dated = _on_one_clock(known, new)
+        clock, old_moments, moments, dated = _on_one_clock(data, new)
         is_news, scale = pairs < 0, int(max(old_moments.max(), moments.max(initial=0))) + 1
         undated = scale - len(clock)
         if (dated := dated & ~is_news).any():
             who = np.unique(users[dated])
             theirs, places = old.locate(who)
-            had = known.seen.find(who[theirs.rows], theirs.indices, n_items)
+            had = data.seen.find(who[theirs.rows], theirs.indices, n_items)
             old_rows, new_rows = (had, old_moments[places]), (pairs, moments)
             is_news |= dated & ~_are_copies(new_rows, old_rows, clock, undated)
-        weights, confidences = None, known.confidences
+        weights, confidences = None, data.confidences
         if confidences is None and weighed and new.weights is not None:
-            confidences = _usual_weights(new.weights, len(known.seen.indices))
+            confidences = _usual_weights(new.weights, len(data.seen.indices))
         if confidences is not None:
             given = _usual_weights(confidences, len(new)) if new.weights is None else new.weights
-            if new.weights is not None and known.times is None:
+            if new.weights is not None and data.times is None:
                 is_news |= given > confidences[pairs]
-            if known.times:
-                confidences = confidences[known.seen.find(old.rows, old.indices, n_items)]
+            if data.times:
+                confidences = confidences[data.seen.find(old.rows, old.indices, n_items)]
             weights = np.concatenate([confidences, given[is_news]])
 
-        names = _names(known, new, item_codes, n_items)
-        times = np.concatenate([old_moments, moments[is_news]], dtype="i4") if known.times else None
+        names = _names(data, new, item_codes, n_items)
+        times = np.concatenate([old_moments, moments[is_news]], dtype="i4") if data.times else None
         events = Interactions(
             np.concatenate([old.rows, users[is_news]]),
             np.concatenate([old.indices, items[is_news]]),
-            *(user_ids, item_ids, times, weights, names, known.reading),
+            *(user_ids, item_ids, times, weights, names, data.reading),
         )
         features = {
             side: with_table(own, ids, tables.get(side))
             for side, ids in (("user", user_ids), ("item", item_ids))
-            if (own := known.features.get(side))
+            if (own := data.features.get(side))
         }
-        if own := known.features.get("context"):  # The old rows' contexts are not kept.
+        if own := data.features.get("context"):  # The old rows' contexts are not kept.
             features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
             met = np.full(len(new), -1) if new.occasions is None else new.occasions
             occasions = np.append(np.full(len(old.indices), -1), met[is_news]).astype(np.int32)
@@ -87,15 +87,15 @@ class Delta:
         after = replace(
             after,
             clock=clock[after.clock[after.clock >= undated] - undated],
-            newest_times=_newest_times(known, new, user_codes, len(user_ids)),
-            reading=as_private_as(known.reading, tables, new.reading),
+            newest_times=_newest_times(data, new, user_codes, len(user_ids)),
+            reading=as_private_as(data.reading, tables, new.reading),
         )
         fresh = np.unique(events.seen.find(users[is_news], items[is_news], n_items))
-        return cls(known, after, events, fresh, int(is_news.sum()))
+        return cls(data, after, events, fresh, int(is_news.sum()))
 
     def bare(self) -> "Delta":
         """For a part that takes no features."""
-        before, after = (replace(known, features={}) for known in (self.before, self.after))
+        before, after = (replace(data, features={}) for data in (self.before, self.after))
         return replace(self, before=before, after=after, events=bare(self.events))
 
     @property
@@ -143,16 +143,16 @@ def _usual_weights(others: Floats, count: int) -> Floats:
     return np.full(count, np.median(others), np.float32)
 
 
-def _on_one_clock(known: TrainingData, new: Interactions) -> tuple[Array, Array, Array, Array]:
+def _on_one_clock(data: TrainingData, new: Interactions) -> tuple[Array, Array, Array, Array]:
     """The joint clock, the old and the new rows' moments, and which new rows have telling times.
 
     A row without one goes after the old rows, and counts as a copy if its pair is known.
     """
-    old, clock = known.histories.timeline.moments, known.clock
+    old, clock = data.histories.timeline.moments, data.clock
     last, untold = int(old.max()), np.zeros(len(new), bool)
-    if known.times is None or new.times is None:
+    if data.times is None or new.times is None:
         return clock, old, np.full(len(new), last), untold
-    if ROW_ORDER in (known.reading.options.time, new.reading.options.time):
+    if ROW_ORDER in (data.reading.options.time, new.reading.options.time):
         return clock[:0], old, new.moments.astype(np.int64) + last + 1, untold
     undated = last + 1 - len(clock)
     clock, times = on_one_clock(clock, new.times)
@@ -197,26 +197,26 @@ def _are_copies(
 
 
 def _newest_times(
-    known: TrainingData, new: Interactions, codes: Codes, n_users: int
+    data: TrainingData, new: Interactions, codes: Codes, n_users: int
 ) -> Array | None:
     theirs = new.newest_times()
-    if known.newest_times is None and theirs is None:
+    if data.newest_times is None and theirs is None:
         return None
     newest = np.full(n_users, np.nan)
-    if known.newest_times is not None:
-        newest[: known.n_users] = known.newest_times
+    if data.newest_times is not None:
+        newest[: data.n_users] = data.newest_times
     if theirs is not None:
         newest[codes] = np.fmax(newest[codes], theirs)
     return newest
 
 
-def _names(known: TrainingData, new: Interactions, codes: Codes, n_items: int) -> Array | None:
-    if known.item_names is None and new.item_names is None:
+def _names(data: TrainingData, new: Interactions, codes: Codes, n_items: int) -> Array | None:
+    if data.item_names is None and new.item_names is None:
         return None
     names = np.full(n_items, "", object)
     if new.item_names is not None:
         names[codes] = new.item_names
-    if known.item_names is not None:
-        named = np.flatnonzero(known.item_names != "")
-        names[named] = known.item_names[named]
+    if data.item_names is not None:
+        named = np.flatnonzero(data.item_names != "")
+        names[named] = data.item_names[named]
     return names

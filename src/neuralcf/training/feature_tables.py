@@ -75,9 +75,7 @@ def bare(events: Interactions) -> Interactions:
     """The rows without features or context, for a model that takes none."""
     if not (events.features or events.context):
         return events
-    rows = replace(events, features={}, context={}, occasions=None)
-    rows.__dict__["has_order"] = events.has_order
-    return rows
+    return replace(events, features={}, context={}, occasions=None)
 
 
 def with_table(features: Features, ids: IdMap, table: FeatureTable | None) -> Features:

@@ -36,12 +36,12 @@ class _Side(NamedTuple):
     counts: Array
 
 
-def check_ids(known: TrainingData, new: Interactions) -> None:
+def check_ids(data: TrainingData, new: Interactions) -> None:
     """Refuse rows whose ids do not belong to this model, and name the likely cause."""
     if not len(new):
         return
-    users = _Side("user", known.user_ids, known.seen.lengths)
-    items = _Side("item", known.item_ids, known.popularity)
+    users = _Side("user", data.user_ids, data.seen.lengths)
+    items = _Side("item", data.item_ids, data.popularity)
     cause = (
         _swap(users, items, new)
         or _respelling(users, new.user_ids)

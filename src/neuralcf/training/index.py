@@ -30,20 +30,20 @@ class Index:
     recall: float
 
     @classmethod
-    def build(cls, exact: Scorer, known: TrainingData, target: float, run: Run) -> "Index":
+    def build(cls, exact: Scorer, data: TrainingData, target: float, run: Run) -> "Index":
         """One sample of users chooses the shortlist's size, and another measures its recall."""
-        n_items, users = known.n_items, np.random.default_rng(0).permutation(known.n_users)
+        n_items, users = data.n_items, np.random.default_rng(0).permutation(data.n_users)
         choosing, measuring = users[:_USERS], users[-_USERS:]
-        seen = known.seen
+        seen = data.seen
         if crawlers := find_crawlers(seen, n_items):
             seen = seen.where(crawlers.kept(seen))
         similar = walk_neighbours(seen, n_items, 0.0, walk_size(n_items), run.threads)
 
         def lists(scorer: Scorer, who: Array) -> Array:
-            return top_k(scorer, who.astype(np.int32), _K, run.threads, excluded=known.seen).items
+            return top_k(scorer, who.astype(np.int32), _K, run.threads, excluded=data.seen).items
 
         def recalls(index: Index, who: Array, best: Array) -> Array:
-            found, listed = lists(index.around(exact, known), who), best >= 0
+            found, listed = lists(index.around(exact, data), who), best >= 0
             missed = listed & ~(best[:, :, None] == found[:, None]).any(2)
             return np.asarray(1 - missed.sum(1) / np.maximum(listed.sum(1), 1))
 
@@ -57,9 +57,9 @@ class Index:
         recall = recalls(index, measuring, lists(exact, measuring)).mean()
         return replace(index, recall=round(float(recall), 4))
 
-    def around(self, exact: Scorer, known: TrainingData) -> Scorer:
+    def around(self, exact: Scorer, data: TrainingData) -> Scorer:
         sizes = self.shortlist, self.shortlist
-        picker = CandidateGenerator.over(known.histories, self.similar, known.by_popularity, *sizes)
+        picker = CandidateGenerator.over(data.histories, self.similar, data.by_popularity, *sizes)
         return CandidateScorer(exact, picker)
 
     def facts(self) -> dict[str, Any]:

@@ -17,23 +17,23 @@ def by_cosine(vectors: Floats) -> Scorer:
     return EmbeddingScorer(units, units)
 
 
-def by_shared_users(known: TrainingData) -> Scorer:
+def by_shared_users(data: TrainingData) -> Scorer:
     """The cosine of two items' sets of users, in which a busy user counts for less."""
-    seen = known.seen
+    seen = data.seen
     values = np.repeat(np.maximum(seen.lengths, 1).astype(np.float32) ** -0.25, seen.lengths)
-    norms = np.sqrt(bincount(seen.indices, known.n_items, np.square(values)), dtype=np.float32)
+    norms = np.sqrt(bincount(seen.indices, data.n_items, np.square(values)), dtype=np.float32)
     values /= norms[seen.indices]
     rows = Sparse(seen, values)
-    history_weights = HistoryWeights(rows.transposed(known.n_items).take, equally)
-    return SparseNeighbourScorer(history_weights, rows).but(n_items=known.n_items)
+    history_weights = HistoryWeights(rows.transposed(data.n_items).take, equally)
+    return SparseNeighbourScorer(history_weights, rows).but(n_items=data.n_items)
 
 
-def singular_vectors(known: TrainingData) -> dict[str, Floats]:
+def singular_vectors(data: TrainingData) -> dict[str, Floats]:
     """A truncated SVD of who has what, each side with the root of the singular values."""
     from scipy.sparse import csr_array
     from scipy.sparse.linalg import svds
 
-    seen, shape = known.seen, (known.n_users, known.n_items)
+    seen, shape = data.seen, (data.n_users, data.n_items)
     matrix = csr_array((np.ones(len(seen.indices), np.float32), seen.indices, seen.indptr), shape)
     if min(shape) > 2 * _DIMENSIONS:
         start = np.random.default_rng(0).random(min(shape), np.float32)

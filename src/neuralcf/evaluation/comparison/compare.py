@@ -18,7 +18,7 @@ from neuralcf.evaluation.splits import leave_one_out, split_by_time
 from neuralcf.files import FilePath
 from neuralcf.io import read
 from neuralcf.io.saved_schema import read_test_rows
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, algorithm_of, clone
 from neuralcf.training.feature_tables import bare, featured, read_tables
 from neuralcf.training.run import Run, console_for, thread_count
 
@@ -90,7 +90,7 @@ def compare(
     def entry_of(model: Model) -> Entry:
         started = time.perf_counter()
         model.fit(
-            train if model.uses_features else bare(train),
+            train if algorithm_of(model).uses_features else bare(train),
             threads=run.threads,
             progress=progress,
             **fit_options,
@@ -118,7 +118,7 @@ def compare(
     for number, (label, model) in enumerate(contestants.items(), 1):
         run.say(f"Training {label} ({number} of {len(contestants)})")
         try:
-            entries[label] = entry_of(model.but())  # A copy, so that its weights are let go.
+            entries[label] = entry_of(clone(model))  # A copy, so that its weights are let go.
         except Exception as error:  # Whatever broke this model, the others' results stand.
             failures[label] = one_line(error)
             first_error = first_error or (None if entries else error)

@@ -15,7 +15,7 @@ from neuralcf.errors import DataError
 from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.io.saved_schema import read_test_rows
 from neuralcf.io.sources.files import rereadable
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, state_of
 
 
 def read_shared_test_rows(models: Iterable[Model], source: Any, **options: Any) -> Interactions:
@@ -25,7 +25,7 @@ def read_shared_test_rows(models: Iterable[Model], source: Any, **options: Any) 
             source = [stack.enter_context(rereadable(one)) for one in source]
         else:
             source = stack.enter_context(rereadable(source))
-        each = (read_test_rows(model.known_.reading, source, **options) for model in models)
+        each = (read_test_rows(state_of(model).data.reading, source, **options) for model in models)
         test = next(each)
         for other in each:
             users = other.user_ids.encode(test.user_ids.values)[test.users]

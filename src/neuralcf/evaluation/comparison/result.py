@@ -16,7 +16,7 @@ from neuralcf.evaluation.metrics import coverage, popularity_bias, title
 from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath, replacing
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, clone, state_of
 from neuralcf.text import counted, printable, table
 from neuralcf.training.run import Record
 
@@ -60,15 +60,15 @@ class Entry:
         fit_seconds: float | None = None,
     ) -> "Entry":
         """Measure a trained model, and keep the lists of the test users at `sample_rows`."""
-        known = model.known_
+        known = state_of(model).data
         # The exam goes first, so that loading compiled code is not timed as recommending.
         evaluation = exam.evaluate(model, k, threads)
         started = time.perf_counter()
         # The lists that users would get: the exam's may be drawn from sampled negatives.
-        lists = top_k(model.scorer_, exam.users, k, threads, excluded=exam.excluded).items
+        lists = top_k(state_of(model).scorer, exam.users, k, threads, excluded=exam.excluded).items
         recommend_seconds = time.perf_counter() - started
         return cls(
-            model=model.but(),
+            model=clone(model),
             evaluation=evaluation,
             coverage=coverage(lists, known.n_items, k),
             popularity_bias=popularity_bias(lists, exam.targets.indices, known.popularity),

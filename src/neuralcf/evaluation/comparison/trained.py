@@ -8,7 +8,7 @@ import numpy as np
 from neuralcf.evaluation.comparison.pairing import paired_exams, read_shared_test_rows
 from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
 from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, state_of
 from neuralcf.training.run import Run
 
 
@@ -16,7 +16,7 @@ def compare_trained(
     data: Any, models: dict[str, Model], exclude_seen: bool, options: Options, run: Run
 ) -> Iterator[Comparison]:
     """Measure each model on the test rows in `data`, and yield the comparison so far after each."""
-    training_data = {label: model.known_ for label, model in models.items()}
+    training_data = {label: state_of(model).data for label, model in models.items()}
     test = read_shared_test_rows(models.values(), data)
     exams = paired_exams(training_data, test, exclude_seen)
     access = test.reading.access

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from neuralcf.evaluation.tuning.journal import Journal, Trial
-from neuralcf.evaluation.tuning.spaces import Range, Space
+from neuralcf.evaluation.tuning.spaces import Space
 from neuralcf.extras import import_extra
+from neuralcf.training.search import Range
 
 _RANDOM_TRIALS = 6
 _TRIALS_BEFORE_PRUNING = 3

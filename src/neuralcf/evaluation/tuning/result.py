@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from neuralcf.evaluation.metrics import title
 from neuralcf.evaluation.tuning.journal import Trial
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, settings_text
 from neuralcf.text import counted, table
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Tuning:
 
     def __repr__(self) -> str:
         if not self.trials:
-            return f"No trial finished, so the model is {self.model!r}."
+            return f"No trial finished, so the model is {settings_text(self.model)}."
         states = Counter(trial.state for trial in self.trials)
         shown = best_first(self.trials)[:_SHOWN]
         shown += [first for first in self.trials[:1] if first not in shown]

@@ -16,7 +16,7 @@ from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.tuning.journal import Journal, Trial
 from neuralcf.evaluation.tuning.proposals import Proposal
 from neuralcf.evaluation.tuning.spaces import changed
-from neuralcf.models.base import Model
+from neuralcf.models.base import Model, saved_settings, state_of
 from neuralcf.training.run import Record
 from neuralcf.training.validation import some_users
 
@@ -58,7 +58,7 @@ class Bench:
         try:
             model = self._fitted(changed(self.model, journal.settled, proposal.settings), proposal)
             figure, state = self.exam.evaluate(model, self.k, self.threads)[self.metric], "complete"
-            journal.settled = journal.settled or model.settled(model.chosen_).saved_settings()
+            journal.settled = journal.settled or saved_settings(state_of(model).resolved.settings)
         except _PrunedError:
             state = "pruned"
         except (NeuralCFError, MemoryError) as error:

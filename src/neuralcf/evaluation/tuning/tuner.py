@@ -19,6 +19,7 @@ from neuralcf.evaluation.tuning.spaces import changed, space_of
 from neuralcf.evaluation.tuning.trials import Bench, OutOfTimeError, validation_split
 from neuralcf.files import FilePath
 from neuralcf.io import read
+from neuralcf.models.base import clone, saved_settings
 from neuralcf.training.feature_tables import featured, read_tables
 from neuralcf.training.run import Run, console_for, thread_count
 
@@ -53,7 +54,7 @@ def tune(
     import_optuna()
     if not isinstance(fixed := fixed or {}, Mapping):
         refuse("fixed", fixed, 'a dict such as {"factors": 8}')
-    base = untrained(model, whole(0)("random_state", random_state)).but(**fixed)
+    base = clone(untrained(model, whole(0)("random_state", random_state)), **fixed)
     defaults = type(base)().get_params()
     kept = {*fixed, *(name for name, value in base.get_params().items() if value != defaults[name])}
     most = optional(whole(1))("trials", trials) or math.inf
@@ -67,7 +68,7 @@ def tune(
         "rows": featured(events, read_tables(events.reading, **sides)).digest(),
         "model": type(base).__name__,
         "seed": int(random_state),
-        "fixed settings": [base.saved_settings(), sorted(kept)],
+        "fixed settings": [saved_settings(base), sorted(kept)],
         "metric": metric,
         "options": sorted(
             name

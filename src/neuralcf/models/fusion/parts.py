@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,12 @@ from neuralcf.models.fusion.sizing import effort_for
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
-from neuralcf.models.iterative import IterativeModel
 from neuralcf.models.mf import MF
-from neuralcf.models.neighbours import NeighbourModel
+from neuralcf.models.neighbours import NeighbourAlgorithm
 from neuralcf.models.neumf import NeuMF
+from neuralcf.training.algorithm import Algorithm
 from neuralcf.training.delta import Delta
+from neuralcf.training.epochs import train_to_best_epoch
 from neuralcf.training.feature_tables import bare
 from neuralcf.training.run import Record, Run
 from neuralcf.training.validation import Validation
@@ -49,31 +51,31 @@ _CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
 _ROWS_A_JOB = 1 << 18
 
 
-def known_to(name: str, known: TrainingData) -> TrainingData:
+def known_to(name: str, data: TrainingData) -> TrainingData:
     """Only the part called "features" is told of them."""
-    return replace(known, features={}) if known.features and name != "features" else known
+    return replace(data, features={}) if data.features and name != "features" else data
 
 
-def score_count(name: str, model: Model, known: TrainingData) -> int:
+def score_count(name: str, model: Algorithm[Any], data: TrainingData) -> int:
     """With times, a neighbour model also scores recent histories; `nearby` scores only those."""
-    if known.times is None or not isinstance(model, NeighbourModel):
+    if data.times is None or not isinstance(model, NeighbourAlgorithm):
         return 1
     return len(RECENT_DECAYS) + (name != "nearby")
 
 
 def scorers_of(
     name: str,
-    model: Model,
+    model: Algorithm[Any],
     weights: Weights,
-    known: TrainingData,
+    data: TrainingData,
     history_weights: list[HistoryWeights],
 ) -> list[Scorer]:
     """`voters` are the whole histories and then, with times, the recent ones."""
-    if not isinstance(model, NeighbourModel):
-        return [model.make_scorer(weights, known_to(name, known))]
+    if not isinstance(model, NeighbourAlgorithm):
+        return [model.scorer(weights, known_to(name, data))]
     return [
         model.scorer_over(rows, weights)
-        for rows in history_weights[-score_count(name, model, known) :]
+        for rows in history_weights[-score_count(name, model, data) :]
     ]
 
 
@@ -81,7 +83,7 @@ def scorers_of(
 class Trained:
     """A part that has learned from all but the held-out rows."""
 
-    model: Model
+    model: Algorithm[Any]
     weights: Weights
     history: list[Record]
     finish: Callable[[], Weights] | None
@@ -92,7 +94,7 @@ class Trained:
 
 
 def train(
-    name: str, model: Model, events: Interactions, validation: Validation | None, run: Run
+    name: str, model: Algorithm[Any], events: Interactions, validation: Validation | None, run: Run
 ) -> Trained:
     if name != "features" and events.features:
         events, validation = bare(events), copy(validation)
@@ -101,10 +103,10 @@ def train(
     # Validation ranks for users, and `nearby` is trained on stretches. On a large log, a search
     # for iALS's settings would take longer than all of its training.
     searches = name != "nearby" and (name != "ials" or effort_for(events) > _EFFORT_FOR_SEARCHES)
-    model = model.but(**model.settle(events, validation if searches else None, run))
-    if isinstance(model, IterativeModel):
-        rest = validation.rest if validation and model.patience is None else events
-        loop = model.train(rest, validation, run)
+    model = model.with_settings(**model.resolve(events, validation if searches else None, run))
+    if model.is_iterative:
+        rest = validation.rest if validation and model.settings.patience is None else events
+        loop = train_to_best_epoch(model, rest, validation, run)
 
         def close() -> Weights:
             if validation:
@@ -113,22 +115,22 @@ def train(
 
         return Trained(model, loop.weights, loop.history, close)
 
-    def learn(rows: Interactions) -> Weights:
+    def fit(rows: Interactions) -> Weights:
         rows = _stretches(rows, model.generator(name), run) if name == "nearby" else rows
-        return model.learn(rows, run).weights
+        return model.fit(rows, run).weights
 
-    weights = learn(validation.rest if validation else events)
-    return Trained(model, weights, [], partial(learn, events) if validation else None)
-
-
-def change_for(name: str, change: Delta) -> Delta:
-    return change.bare() if change.after.features and name != "features" else change
+    weights = fit(validation.rest if validation else events)
+    return Trained(model, weights, [], partial(fit, events) if validation else None)
 
 
-def relearn(name: str, model: Model, weights: Weights, change: Delta, run: Run) -> Weights:
+def change_for(name: str, delta: Delta) -> Delta:
+    return delta.bare() if delta.after.features and name != "features" else delta
+
+
+def update(name: str, model: Algorithm[Any], weights: Weights, delta: Delta, run: Run) -> Weights:
     if name == "nearby":
-        return model.learn(_stretches(change.events, model.generator(name), run), run).weights
-    return model.relearn(weights, change, run)
+        return model.fit(_stretches(delta.events, model.generator(name), run), run).weights
+    return model.update(weights, delta, run)
 
 
 def _stretches(events: Interactions, random: np.random.Generator, run: Run) -> Interactions:

@@ -49,13 +49,13 @@ def signals_of(events: Interactions) -> Weights:
     }
 
 
-def guest_signals(known: TrainingData, count: int) -> Callable[[Histories], Floats]:
+def guest_signals(data: TrainingData, count: int) -> Callable[[Histories], Floats]:
     """A history tells nothing of absences or baskets, so there a guest counts as average."""
 
     @once
     def yardstick() -> tuple[Array, tuple[Array, Array]]:
-        fame = np.log1p(known.popularity)
-        return fame, _norms(_habits(known.seen, fame)[:, known.seen.lengths > 0])
+        fame = np.log1p(data.popularity)
+        return fame, _norms(_habits(data.seen, fame)[:, data.seen.lengths > 0])
 
     def signals(guests: Histories) -> Floats:
         (fame, (mean, spread)), table = yardstick(), np.zeros((count, guests.seen.size), np.float32)
@@ -90,17 +90,17 @@ def repeats_of(events: Interactions) -> Weights:
     return {"repeats": counts.astype(np.float32)}
 
 
-def repeat_scorers(counts: Array, known: TrainingData) -> list[Scorer]:
+def repeat_scorers(counts: Array, data: TrainingData) -> list[Scorer]:
     """How often and, with times, how lately the user has had the item itself."""
 
     def counted(guests: Histories) -> Sparse:
-        rows = np.unique(guests.timeline.lists.keys(known.n_items), return_counts=True)[1]
+        rows = np.unique(guests.timeline.lists.keys(data.n_items), return_counts=True)[1]
         return Sparse(guests.seen, rows.astype(np.float32))
 
-    itself = Sparse.of_ones(CSR.each_itself(known.n_items))
-    history_weights = [HistoryWeights(Sparse(known.seen, counts).take, counted)]
-    if known.times:
+    itself = Sparse.of_ones(CSR.each_itself(data.n_items))
+    history_weights = [HistoryWeights(Sparse(data.seen, counts).take, counted)]
+    if data.times:
         history_weights.append(
-            HistoryWeights.of(known.histories, partial(by_recency, _REPEAT_DECAY))
+            HistoryWeights.of(data.histories, partial(by_recency, _REPEAT_DECAY))
         )
     return [SparseNeighbourScorer(one, itself) for one in history_weights]

@@ -6,11 +6,10 @@ from typing import Any
 from neuralcf.data.interactions import Interactions
 from neuralcf.engines.cpu.history.trainer import examples_of
 from neuralcf.engines.cpu.neighbours.similarities import walk_size
-from neuralcf.models.base import Model
 from neuralcf.models.history import History
 from neuralcf.models.ials import IALS
 from neuralcf.models.item_knn import ItemKNN
-from neuralcf.models.iterative import IterativeModel
+from neuralcf.training.algorithm import Algorithm
 
 _FULL_EFFORT_PAIRS, _FEWEST_EPOCHS = 1_000_000, 4
 _EFFORT_FOR_MF = 0.15  # With less, it would either learn little or take longer than all the rest.
@@ -27,10 +26,11 @@ def usual_parts(events: Interactions) -> list[str]:
     return ["ease", "itemknn", *["nearby"] * events.has_order, "ials", *mf, "history"]
 
 
-def sized(usual: Model, events: Interactions, is_shortlisted: bool) -> dict[str, Any]:
+def sized(algorithm: Algorithm[Any], events: Interactions, is_shortlisted: bool) -> dict[str, Any]:
+    usual = algorithm.settings
     if isinstance(usual, ItemKNN) and is_shortlisted:
         return {"weighting": "walk", "neighbours": walk_size(events.n_items)}
-    if not isinstance(usual, IterativeModel):
+    if not algorithm.is_iterative:
         return {}
     wanted = usual.epochs * effort_for(events)
     settings = {"epochs": min(usual.epochs, max(_FEWEST_EPOCHS, math.ceil(wanted)))}

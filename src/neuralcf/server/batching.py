@@ -5,45 +5,57 @@ are scored together on a worker thread, and no request is held back for company.
 """
 
 import asyncio
-import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from urllib.parse import unquote_plus
+from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from neuralcf.inference.answers import Ask
 from neuralcf.server.gate import route_of, send_json
 from neuralcf.server.limits import MOST_K
-from neuralcf.server.schema import Wish
+from neuralcf.server.schema import ListRequest
 from neuralcf.server.service import Json
 from neuralcf.server.watcher import Watcher
 
-_PLAIN = re.compile(r"user=((?!.*%2[cC])[^&,]+)(?:&k=([1-9][0-9]{0,3}))?")  # A comma needs a look.
-_USUAL_K, _MOST_TOGETHER = Wish.model_fields["k"].default, 32
+_USUAL_K, _MOST_TOGETHER = ListRequest.model_fields["k"].default, 32
 
 Waiting = list[tuple[str, asyncio.Future[Json]]]
 
 
-class Express:
+def _user_and_k(query: str) -> tuple[str, int] | None:
+    """Return what a query asks for, if that is one user's list and nothing needs validating."""
+    pairs = parse_qsl(query, keep_blank_values=True)
+    given = dict(pairs)
+    user, k = given.pop("user", ""), given.pop("k", str(_USUAL_K))
+    is_repeated = len({name for name, _ in pairs}) < len(pairs)
+    if given or is_repeated or not user or "," in user:  # A comma may separate several users.
+        return None
+    is_in_range = k.isascii() and k.isdigit() and len(k) < 9 and 1 <= int(k) <= MOST_K
+    return (user, int(k)) if is_in_range else None
+
+
+class BatchedRecommend:
+    """ASGI middleware that answers plain requests itself, and passes the others on."""
+
     def __init__(self, app: ASGIApp, watcher: Watcher, threads: int) -> None:
         self.app, self.watcher, self.idle = app, watcher, threads
         self.waiting: defaultdict[int, Waiting] = defaultdict(list)
         # Not the event loop's own pool, which an application that mounts this one may fill.
-        self.executor = ThreadPoolExecutor(threads, "neuralcf-express")
+        self.executor = ThreadPoolExecutor(threads, "neuralcf-batching")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_ours = scope.get("method") == "GET" and route_of(scope) == "/recommend"
-        plain = _PLAIN.fullmatch(scope["query_string"].decode("latin-1")) if is_ours else None
-        if not plain or (k := int(plain[2] or _USUAL_K)) > MOST_K:
+        plain = _user_and_k(scope["query_string"].decode("latin-1")) if is_ours else None
+        if plain is None:
             await self.app(scope, receive, send)
             return
+        user, k = plain
         loop = asyncio.get_running_loop()
         if self.idle and not self.waiting:
             loop.call_soon(self._dispatch)  # After the other requests that have just been read.
         answer = loop.create_future()
-        self.waiting[k].append((unquote_plus(plain[1]), answer))
+        self.waiting[k].append((user, answer))
         await send_json(send, 200, await answer)
 
     def _dispatch(self) -> None:
@@ -53,7 +65,7 @@ class Express:
             if rest := queue[_MOST_TOGETHER:]:
                 self.waiting[k] = rest
             batch, self.idle = queue[:_MOST_TOGETHER], self.idle - 1
-            work = partial(self.watcher.service.for_users, [user for user, _ in batch], Ask(k))
+            work = partial(self.watcher.service.for_users, [user for user, _ in batch], k)
             job = asyncio.get_running_loop().run_in_executor(self.executor, work)
             job.add_done_callback(partial(self._deliver, batch))
 

@@ -16,9 +16,9 @@ from uuid import UUID
 import numpy as np
 
 from neuralcf.arrays import Array, Codes
-from neuralcf.data.ids import IdMap, as_id_array, spell
+from neuralcf.data.ids import IdMap, as_id_array, named, spell
 from neuralcf.errors import DataError, NeuralCFWarning, SettingError, UnknownIdError
-from neuralcf.inference.answers import named
+from neuralcf.inference.query import barred_codes
 
 _FILE_ENDING = re.compile(
     r"\.(csv|tsv|tab|txt|dat|list|lst|parquet|pq|(nd)?jsonl?|xls[xm]?|gz|bz2|xz|zst|zip)$",
@@ -28,7 +28,14 @@ _NEVER_AN_ID = Iterable, Sized, Callable, os.PathLike
 _CALLER_LEVEL = 5
 
 
-def filter_codes(name: str, given: Any, item_ids: IdMap) -> Codes | None:
+def checked_barred_items(item_ids: IdMap, allow: Any, deny: Any) -> Array | None:
+    """Mark the items that a Python caller's filters rule out, or return None if there are none."""
+    allowed = _filter_codes("allow", allow, item_ids)
+    denied = _filter_codes("deny", deny, item_ids)
+    return barred_codes(len(item_ids), allowed, denied)
+
+
+def _filter_codes(name: str, given: Any, item_ids: IdMap) -> Codes | None:
     """Return the item codes that the filter `name` lists, with -1 for each unknown id.
 
     `given` is None, one id, a collection of ids or the path of a file that lists them.

@@ -1,0 +1,47 @@
+"""Docstrings that describe each argument. One that many functions take is described once, here."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SHARED = {
+    "data": "The log: rows from `read`, or anything that `read` takes.",
+    "user_features": "A table or file with a row of features for each user id.",
+    "item_features": "A table or file with a row of features for each item id.",
+    "k": "The length of each list.",
+    "exclude_seen": "Leave out the items that a user has had.",
+    "allow": "List only these items: one id, a collection of ids, or the path of a file of them.",
+    "deny": "Never list these items, given as for `allow`.",
+    "explain": "Add the column `because`, with this many items of the history that counted most.",
+    "context": 'Values of the context columns that the model learned, as {"device": "phone"}.',
+    "device": 'Where to compute: "cpu", "cuda" or "cuda:1".',
+    "threads": "How many cores to use. By default, all that the process may use.",
+    "progress": "Show progress on standard error. By default, in a terminal or a notebook.",
+    "random_state": "The seed of everything random.",
+}
+
+
+def with_arguments(text: str | None, descriptions: Mapping[str, str]) -> str:
+    """Return a docstring followed by an `Args:` section of these descriptions."""
+    entries = (
+        textwrap.fill(f"{name}: {one}", 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        for name, one in descriptions.items()
+    )
+    return "\n".join([inspect.cleandoc(text or ""), "", "Args:", *entries, ""])
+
+
+def documented(**own: str) -> Callable[[Function], Function]:
+    """Add every argument to a function's docstring, described by `own` or else by `SHARED`."""
+
+    def decorate(function: Function) -> Function:
+        descriptions = SHARED | own
+        names = [name for name in inspect.signature(function).parameters if name != "self"]
+        function.__doc__ = with_arguments(
+            function.__doc__, {name: descriptions[name] for name in names}
+        )
+        return function
+
+    return decorate

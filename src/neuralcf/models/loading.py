@@ -1,0 +1,65 @@
+"""`load`: opening a model file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from neuralcf.arguments import documented
+from neuralcf.checks import optional, refuse, yes_or_no
+from neuralcf.errors import ModelFileError, SettingError
+from neuralcf.locations import Location, label_of
+from neuralcf.models.base import Model, algorithm_of, trained_model
+from neuralcf.models.custom import Custom
+from neuralcf.models.registry import MODELS
+from neuralcf.training.algorithm import Algorithm
+from neuralcf.training.saving import load_state
+
+
+@documented(
+    path="A file that `save` wrote, or the URL of one in an object store.",
+    classes="Your own subclasses of `Model` that the file needs, as the model or as a part of it.",
+    interaction="The class that a `Custom` model was trained with.",
+    memory_map="Map the file and do not copy it, so that processes share one copy. While it is in "
+    "use it may then be replaced, as by `save` or `mv`, but not written over, as by `cp`.",
+)
+def load(
+    path: Location,
+    *,
+    classes: Sequence[type[Model]] = (),
+    interaction: Any = None,
+    memory_map: bool | None = False,
+) -> Model:
+    """Open a model file. No file holds code, so any code of your own has to come from you."""
+    if not isinstance(classes, list | tuple) or not all(map(_is_model_class, classes)):
+        refuse("classes", classes, "a list of subclasses of Model")
+    known: list[type[Model]] = [*MODELS.values(), Custom, *classes]
+    kinds = {kind.__name__: kind for kind in known}
+    interaction = Custom(interaction=interaction).interaction
+    is_custom = False
+
+    def algorithm_for(document: dict[str, Any]) -> Algorithm[Any]:
+        nonlocal is_custom
+        name, settings = document["model"], document["settings"]
+        if name not in kinds:
+            raise ModelFileError(
+                f"{label_of(path)} holds a {name}, which is no model of this release: if it is "
+                f"yours, open it in Python, with load(path, classes=[{name}])"
+            )
+        if is_custom := issubclass(kinds[name], Custom):
+            if interaction is None:
+                raise ModelFileError(
+                    f"{label_of(path)} has an interaction function of its own, and no file holds "
+                    "code: open it in Python, with load(path, interaction=TheClass)"
+                )
+            settings = settings | {"interaction": interaction}
+        return algorithm_of(kinds[name](**settings))
+
+    is_mapped = bool(optional(yes_or_no)("memory_map", memory_map))
+    state, checksum = load_state(path, is_mapped, algorithm_for)
+    if interaction is not None and not is_custom:
+        raise SettingError(f"{label_of(path)} is no Custom model: leave interaction out")
+    model: Model = trained_model(state, (path, checksum))
+    return model
+
+
+def _is_model_class(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Model)

@@ -1,0 +1,150 @@
+"""What a model's author implements: how weights are learned, and how they score."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from operator import methodcaller
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from neuralcf.arrays import Floats, Weights
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import SettingError
+from neuralcf.persistence.layout import require, require_floats
+from neuralcf.training import similarity
+from neuralcf.training.delta import Delta
+from neuralcf.training.loop import Training
+from neuralcf.training.run import Record, Run
+from neuralcf.training.validation import Validation
+
+Settings = TypeVar("Settings")
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """What a fit has learned.
+
+    Args:
+        weights: Named NumPy arrays. Rows for users or items follow the codes of the log.
+        history: A record for each epoch, if there are epochs.
+        chosen: What the fit decided for itself, as plain JSON values. A setting that is named here
+            has this value from then on.
+    """
+
+    weights: Weights
+    history: list[Record] = field(default_factory=list)
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+
+class Algorithm(ABC, Generic[Settings]):
+    """How a model learns and scores. It holds settings, and never weights or rows.
+
+    A subclass needs `fit` and `scorer`. The other methods have defaults that suit a small model.
+
+    Args:
+        settings: An untrained model, whose fields are the settings.
+    """
+
+    uses_weights: ClassVar[bool] = False
+    uses_time: ClassVar[bool] = False
+    uses_features: ClassVar[bool] = False
+    is_iterative: ClassVar[bool] = False
+    """It has `start`, and the settings `epochs` and `patience`. It can also take an index."""
+    supports_distributed: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def fit(self, events: Interactions, run: Run) -> FitResult:
+        """Learn weights from a log."""
+
+    @abstractmethod
+    def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
+        """Return what scores items for users with these weights."""
+
+    def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
+        """Return the weights after new rows. By default, all rows are fitted again."""
+        return self.fit(delta.events, run).weights
+
+    def grow(self, weights: Weights, delta: Delta) -> Weights:
+        """Return the weights with room for new ids, before anything is learned from their rows."""
+        if (shapes := self.shapes(delta.after)) is None:
+            return self.update(weights, delta, Run(threads=1))
+        return {
+            name: np.pad(weights[name], [(0, n) for n in np.subtract(shape, weights[name].shape)])
+            for name, shape in shapes.items()
+        }
+
+    def shapes(self, data: TrainingData) -> Shapes | None:
+        """Return the shape of each weight, if all are `float32` and their shapes are fixed."""
+        return None
+
+    def check(self, weights: Weights, data: TrainingData) -> None:
+        """Raise KeyError or ValueError unless weights from a file are safe to score with."""
+        if (shapes := self.shapes(data)) is not None:
+            require(weights.keys() == shapes.keys(), "the list of weights")
+            require_floats(weights, shapes.items())
+
+    def resolve(
+        self, events: Interactions, validation: Validation | None, run: Run
+    ) -> dict[str, Any]:
+        """Return values for the settings that were left open."""
+        return {}
+
+    def start(self, events: Interactions, run: Run) -> Training:
+        """Return a trainer with fresh weights for the epoch loop. No setting is open any more."""
+        raise NotImplementedError
+
+    def warm_start(self, sources: list[Any]) -> "Algorithm[Any]":
+        """Return an algorithm that starts from these trained models, or their files."""
+        raise SettingError(f"only NeuMF starts from other models, not {self.name}")
+
+    def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
+        """Return a row for each `"user"` or `"item"`. By default, from an SVD of the log."""
+        return similarity.singular_vectors(data)[side]
+
+    def embeddings_show_similarity(self, data: TrainingData) -> bool:
+        """Whether the items' embeddings find similar items better than shared users do."""
+        return False
+
+    def similarity(self, weights: Weights, data: TrainingData) -> Scorer:
+        """Return a scorer whose users are the items, and whose scores are cosines."""
+        if self.embeddings_show_similarity(data):
+            return similarity.by_cosine(self.embeddings(weights, data, "item"))
+        return similarity.by_shared_users(data)
+
+    @property
+    def name(self) -> str:
+        """The name of the model's class."""
+        return type(self.settings).__name__
+
+    def with_settings(self, **changes: Any) -> Self:
+        """Return the same algorithm under changed settings."""
+        settings: Any = self.settings
+        return dataclasses.replace(settings, **changes)._algorithm()  # type: ignore[no-any-return]
+
+    def with_chosen(self, chosen: dict[str, Any]) -> Self:
+        """Return the algorithm under those entries of `FitResult.chosen` that are settings."""
+        names = {one.name for one in dataclasses.fields(self.settings)}  # type: ignore[arg-type]
+        return self.with_settings(**{name: chosen[name] for name in names & chosen.keys()})
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Return the seed's random stream for one purpose, so that its draws shift no other's."""
+        seed = self.settings.random_state  # type: ignore[attr-defined]
+        return np.random.default_rng([seed, *purpose.encode()])
+
+    def training_data(self, events: Interactions) -> TrainingData:
+        """Return as much of a log as this algorithm uses."""
+        return TrainingData.of(events, timed=self.uses_time, weighed=self.uses_weights)
+
+    def validate(self, weights: Weights, validation: Validation, run: Run) -> float:
+        """Return the NDCG of some weights on held-out rows."""
+        return validation.ndcg(self.scorer(weights, self.training_data(validation.rest)), run)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return methodcaller("_algorithm"), (self.settings,)

@@ -1,0 +1,70 @@
+"""A trained state's way into and out of a model file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from neuralcf.errors import ModelFileError, OutputError
+from neuralcf.files import locked
+from neuralcf.locations import Location, label_of, scheme_of
+from neuralcf.persistence import archive, training_data
+from neuralcf.persistence.migrations import upgrade
+from neuralcf.training.algorithm import Algorithm, FitResult
+from neuralcf.training.index import Index
+from neuralcf.training.state import State
+
+
+def save_state(state: State, settings: dict[str, Any], path: Location, expected: str | None) -> str:
+    """Write a model file, and return its checksum.
+
+    `settings` are the model's, as JSON values. A model file that is there must have the checksum
+    `expected`, if that is given.
+    """
+    document, arrays = training_data.pack(state.data)
+    document = {
+        "model": state.algorithm.name,
+        "settings": settings,
+        "history": state.result.history,
+        "chosen": state.result.chosen,
+        **document,
+    }
+    arrays |= archive.prefixed("weights", state.result.weights)
+    if state.index:
+        document["index"] = state.index.facts()
+        arrays |= state.index.packed()
+    with locked(path):
+        if expected and archive.checksum_at(path) not in (None, expected):
+            raise OutputError(
+                f"{label_of(path)} has changed since this model was loaded or saved, and saving "
+                "would undo that: load it again and repeat the update, or set force=True"
+            )
+        return archive.write(path, document, arrays, state.data.reading.access)
+
+
+def load_state(
+    path: Location, memory_map: bool, algorithm_for: Callable[[dict[str, Any]], Algorithm[Any]]
+) -> tuple[State, str]:
+    """Return a file's state, checked, and its checksum. `algorithm_for` gets its document."""
+    with archive.opened(path, memory_map) as (document, arrays, checksum, access):
+        try:
+            arrays = dict(arrays)  # The checksum is still being worked out from those of the file.
+            upgrade(document, arrays)
+            algorithm = algorithm_for(document)
+            data = training_data.unpack(document, arrays, access)
+            weights = archive.under("weights", arrays)
+            result = FitResult(weights, document["history"], document["chosen"])
+            facts = document.get("index")
+            index = Index.unpacked(arrays, facts, data.n_items) if facts else None
+            state = State(algorithm, data, result, index)
+            state.check()
+        except (LookupError, TypeError, ValueError) as error:
+            raise ModelFileError(
+                f"{label_of(path)} is damaged, from a newer release, or saved with another "
+                f"interaction or class: {error}"
+            ) from error
+    return state, checksum
+
+
+def file_key(path: Location) -> str:
+    """Return one spelling for all the paths of a file."""
+    return label_of(path) if scheme_of(path) else str(Path(path).expanduser().resolve())

@@ -1,0 +1,59 @@
+"""Everything that a trained model is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from neuralcf.arrays import Floats
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.scorer import Scorer
+from neuralcf.training.algorithm import Algorithm, FitResult
+from neuralcf.training.crawlers import CRAWLERS
+from neuralcf.training.index import Index
+from neuralcf.training.trimmed import Trimmed
+
+
+@dataclass(frozen=True)
+class State:
+    """It never changes: an update makes a new one, so no thread can see half of an update."""
+
+    algorithm: Algorithm[Any]
+    """With the settings that the fit was given."""
+    data: TrainingData
+    result: FitResult
+    index: Index | None = None
+
+    @cached_property
+    def resolved(self) -> Algorithm[Any]:
+        """The algorithm with the settings that the fit chose."""
+        return self.algorithm.with_chosen(self.result.chosen)
+
+    @cached_property
+    def exact_scorer(self) -> Scorer:
+        """Scores every item, whether or not there is an index."""
+        return self._reader.scorer(self.result.weights, self.data)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.index.around(self.exact_scorer, self.data) if self.index else self.exact_scorer
+
+    @cached_property
+    def similarity(self) -> Scorer:
+        """Scores items for items."""
+        return self._reader.similarity(self.result.weights, self.data)
+
+    def embeddings(self, side: str) -> Floats:
+        """Return a row for each `"user"` or `"item"`."""
+        return self._reader.embeddings(self.result.weights, self.data, side)
+
+    def check(self) -> None:
+        """Raise KeyError or ValueError unless the weights are safe to score with."""
+        self._reader.check(self.result.weights, self.data)
+
+    @property
+    def _reader(self) -> Algorithm[Any] | Trimmed:
+        """What interprets the weights. Those of a log with crawlers cover only part of it."""
+        return Trimmed(self.resolved) if CRAWLERS in self.result.chosen else self.resolved
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self.algorithm, self.data, self.result, self.index)
