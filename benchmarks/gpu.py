@@ -180,7 +180,7 @@ def main():
         test, negatives = paper_file("test.rating"), paper_file("test.negative")
     print(describe(device), f"with PyTorch {torch.__version__}")
 
-    tests = sorted(HERE.parent.glob("tests/engine/test_gpu*.py"))
+    tests = ["tests/engines/triton", "tests/engines/torch/test_sampling.py"]
     command = [sys.executable, "-m", "pytest", "-q", *["--collect-only"] * SMOKE, *tests]
     passed = subprocess.run(command, cwd=HERE.parent, stdout=sys.stderr).returncode == 0
     report.add("The GPU tests", "passed" if passed else "failed", "pass", passed)

@@ -8,47 +8,58 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float32]
 Codes: TypeAlias = NDArray[np.int32]
+"""Users, items or categories, numbered from 0."""
 Offsets: TypeAlias = NDArray[np.int64]
 Weights: TypeAlias = dict[str, Array]
+"""A model's learned arrays, by name."""
 
-_CODES_A_PIECE = 1 << 20
+# Keeps the 64-bit copy that `np.bincount` makes to 8 MB.
+_CODES_PER_CHUNK = 1 << 20
 
 
 class CSR(NamedTuple):
-    """Compressed sparse rows, as in SciPy: row `n` is `indices[indptr[n]:indptr[n + 1]]`."""
+    """A sparsity pattern in compressed sparse rows, as in SciPy but without values.
+
+    Row `n` is `indices[indptr[n]:indptr[n + 1]]`. Most often a row is a user and its indices are
+    items. Where a method takes a `limit`, that is the number of columns.
+    """
 
     indptr: Offsets
     indices: Codes
 
     @classmethod
     def of_lengths(cls, lengths: Array, indices: Array) -> "CSR":
+        """Build from each row's length and all rows' indices, end to end."""
         indptr = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=indptr[1:])
         return cls(indptr, np.ascontiguousarray(indices, np.int32))
 
     @classmethod
     def grouped(cls, rows: Array, indices: Array, size: int) -> "CSR":
-        """Make `size` lists from pairs that are sorted by owner."""
+        """Build `size` rows from (row, index) pairs that are sorted by row."""
         indptr = np.searchsorted(rows, np.arange(size + 1, dtype=rows.dtype))
         return cls(indptr, np.ascontiguousarray(indices, np.int32))
 
     @classmethod
     def of_rows(cls, table: Array) -> "CSR":
+        """Build from a 2-D array of indices, so that all rows have the same length."""
         indptr = np.arange(len(table) + 1, dtype=np.int64) * table.shape[1]
         return cls(indptr, np.ascontiguousarray(table.ravel(), np.int32))
 
     @classmethod
     def each_itself(cls, size: int) -> "CSR":
+        """Return the pattern of the identity matrix: row `n` holds only `n`."""
         return cls.of_rows(np.arange(size)[:, None])
 
     @classmethod
     def joined(cls, parts: "list[CSR]") -> "CSR":
+        """Stack patterns vertically."""
         lengths = np.concatenate([part.lengths for part in parts])
         return cls.of_lengths(lengths, np.concatenate([part.indices for part in parts]))
 
     @classmethod
     def of_keys(cls, keys: Array, size: int, limit: int) -> "CSR":
-        """The reverse of `keys`: sorted lists without repeats, from keys in any order."""
+        """Build sorted rows without duplicates from flat keys in any order, inverting `keys`."""
         keys = np.sort(keys)
         is_new = np.ones(len(keys), bool)
         is_new[1:] = keys[1:] != keys[:-1]
@@ -57,87 +68,93 @@ class CSR(NamedTuple):
         return cls(indptr, (keys % limit).astype(np.int32))
 
     def keys(self, limit: int) -> Offsets:
-        """One number for each (list, code), where every code is below `limit`."""
+        """Return each entry's flat key, `row * limit + index`."""
         keys = np.repeat(np.arange(self.size, dtype=np.int64) * limit, self.lengths)
         keys += self.indices
         return keys
 
     def has(self, rows: Array, indices: Array, limit: int) -> Array:
-        """Whether each code is in the list of its owner. The lists must be sorted."""
+        """Return whether each (row, index) pair is an entry. The rows must be sorted."""
         return np.asarray(self.find(rows, indices, limit) >= 0)
 
     def find(self, rows: Array, indices: Array, limit: int) -> Offsets:
-        """Where each code lies in its owner's sorted list, as a place in `indices`; else -1."""
-        asked, numbers = np.unique(rows, return_inverse=True)
-        keys = (lists := self.take(asked)).keys(limit)
-        wanted = numbers.astype(np.int64) * limit + indices
+        """Return each (row, index) pair's position in `indices`, or -1. Rows must be sorted."""
+        distinct_rows, inverse = np.unique(rows, return_inverse=True)
+        lists = self.take(distinct_rows)
+        keys = lists.keys(limit)
+        wanted = inverse.astype(np.int64) * limit + indices
         if not len(keys):
             return np.full(wanted.shape, -1)
-        places = np.searchsorted(keys, wanted) % len(keys)
-        shifts = (self.indptr[asked] - lists.indptr[:-1])[numbers]
-        return np.where(keys[places] == wanted, places + shifts, -1)
+        positions = np.searchsorted(keys, wanted) % len(keys)
+        shifts = (self.indptr[distinct_rows] - lists.indptr[:-1])[inverse]
+        return np.where(keys[positions] == wanted, positions + shifts, -1)
 
     def union(self, other: "CSR", limit: int) -> "CSR":
+        """Return the entries of either pattern, in sorted rows without duplicates."""
         return CSR.of_keys(np.concatenate([self.keys(limit), other.keys(limit)]), self.size, limit)
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return len(self.indptr) - 1
 
     @property
     def lengths(self) -> Offsets:
+        """The number of entries in each row."""
         return self.indptr[1:] - self.indptr[:-1]
 
     @property
     def rows(self) -> Codes:
-        """The number of the list that each code is in."""
+        """The row of each entry, as in the COO format."""
         return np.repeat(np.arange(self.size, dtype=np.int32), self.lengths)
 
     def locate(self, which: Array) -> "tuple[CSR, Offsets | slice]":
-        """The chosen lists, and where their codes lie in `indices`."""
-        if len(which) == 1:  # One user's answer would spend much of its time below.
+        """Return the chosen rows, and the positions of their entries in `self.indices`."""
+        if len(which) == 1:  # A fast path: the general one would dominate a single user's request.
             first, end = self.indptr[which[0] : which[0] + 2].tolist()
             return CSR(np.array([0, end - first]), self.indices[first:end]), slice(first, end)
-        firsts = self.indptr[which]
-        lengths = self.indptr[which + 1] - firsts
-        places = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
-        places += np.arange(len(places))
-        return CSR.of_lengths(lengths, self.indices[places]), places
+        starts = self.indptr[which]
+        lengths = self.indptr[which + 1] - starts
+        positions = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        positions += np.arange(len(positions))
+        return CSR.of_lengths(lengths, self.indices[positions]), positions
 
     def take(self, which: Array) -> "CSR":
+        """Return the chosen rows, in the order given."""
         return self.locate(which)[0]
 
     def where(self, keep: Array) -> "CSR":
-        """The same lists with only the codes that `keep` marks."""
+        """Return the same rows with only the entries where the mask `keep` is true."""
         kept = np.flatnonzero(keep)
         return CSR(np.searchsorted(kept, self.indptr), self.indices[kept])
 
 
 def popularity(seen: CSR, n_items: int) -> Floats:
-    """How many users have each item."""
+    """Return the number of users who have each item."""
     return bincount(seen.indices, n_items).astype(np.float32)
 
 
 def bincount(codes: Array, size: int, weights: Array | None = None) -> Array:
-    """`np.bincount` in pieces, since it makes a 64-bit copy of all that it is given."""
-    counts, step = np.zeros(size, np.int64 if weights is None else float), max(size, _CODES_A_PIECE)
-    for piece in (slice(first, first + step) for first in range(0, len(codes), step)):
-        counts += np.bincount(codes[piece], None if weights is None else weights[piece], size)
+    """Return `np.bincount` with `size` bins, in chunks to bound its 64-bit copy of `codes`."""
+    counts = np.zeros(size, np.int64 if weights is None else float)
+    step = max(size, _CODES_PER_CHUNK)
+    for chunk in (slice(first, first + step) for first in range(0, len(codes), step)):
+        counts += np.bincount(codes[chunk], None if weights is None else weights[chunk], size)
     return counts
 
 
 def is_compact(values: Array) -> bool:
-    """Whether these are integers so close together that they need no sorting and no hashing."""
+    """Return whether the values are integers dense enough to index a lookup table."""
     return values.dtype.kind == "i" and int(values.max()) - int(values.min()) < len(values)
 
 
 def ranked(values: Array) -> tuple[Array, Codes]:
-    """The distinct values, rising, and each value's place among them."""
+    """Return the sorted distinct values and each value's index among them, as `np.unique` does."""
     if is_compact(values):
         offsets = values.astype(np.int64)
         offsets -= values.min()
         used = np.zeros(offsets.max() + 1, bool)
         used[offsets] = True
         return np.flatnonzero(used) + values.min(), (np.cumsum(used, dtype=np.int32) - 1)[offsets]
-    distinct, places = np.unique(values, return_inverse=True)
-    return distinct, places.astype(np.int32)
+    distinct, positions = np.unique(values, return_inverse=True)
+    return distinct, positions.astype(np.int32)

@@ -4,7 +4,6 @@ import numpy as np
 
 from neuralcf.arrays import Array
 from neuralcf.data.interactions import Interactions
-from neuralcf.engines.cpu.shuffle import shuffle
 
 
 def newest_rows(
@@ -22,7 +21,7 @@ def newest_rows(
     if not np.diff(events.users[rows]).all():
         # Of tied rows, the last in a shuffle of all rows wins. A seed's split must never change.
         numbers = np.arange(1, len(events) + 1, dtype=np.min_scalar_type(max(len(events), 2**31)))
-        shuffle(np.multiply(numbers, marks, out=numbers), random)
+        random.shuffle(np.multiply(numbers, marks, out=numbers))
         rows = numbers[numbers > 0] - 1
     np.put(newest, events.users[rows], rows)
     return newest

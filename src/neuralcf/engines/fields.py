@@ -1,4 +1,4 @@
-"""A feature of users, items or occasions, in the one form that every kind is brought into."""
+"""The one encoding of all kinds of user, item and context features."""
 
 from typing import NamedTuple
 
@@ -8,25 +8,28 @@ from neuralcf.arrays import Array, Codes, Floats
 
 
 class Field(NamedTuple):
-    """Row `n` is embedded as the sum of `values[n, j] * table[codes[n, j]]`.
+    """An encoded feature. Row `n` embeds as the sum of `values[n, j] * table[codes[n, j]]`.
 
-    A category is one code, tags are several, and a number lies between two knots. A ready-made
-    vector needs no codes: it has a value for each of the table's rows.
+    A category has one code and tags have several. A number is interpolated between two knots. A
+    dense vector has no codes, and a value for each row of the table.
     """
 
     codes: Codes
     values: Floats
     size: int
-    """The rows of the table."""
+    """The number of rows in the embedding table."""
 
     @property
     def is_dense(self) -> bool:
+        """Whether the feature is a dense vector, which has no codes."""
         return not self.codes.shape[1]
 
     def take(self, rows: Array | slice) -> "Field":
+        """Return the feature for the given rows."""
         return Field(self.codes[rows], self.values[rows], self.size)
 
     def embedded(self, table: Floats) -> Floats:
+        """Return each row's embedding under this embedding table."""
         if self.is_dense:
             return self.values @ table
         columns = zip(self.codes.T, self.values.T, strict=True)

@@ -1,4 +1,4 @@
-"""What the history network is, in terms that every engine understands."""
+"""The shapes and initial weights of the history network, which all engines share."""
 
 from dataclasses import dataclass
 
@@ -6,25 +6,30 @@ import numpy as np
 
 from neuralcf.arrays import Weights
 
+# PyTorch's default for layer normalisation.
 NORM_EPSILON = 1e-5
-_SPREADS = {"input_embeddings": 0.15, "output_embeddings": 0.01}
+# Output embeddings start small, so that the first softmax is nearly uniform.
+_EMBEDDING_STDS = {"input_embeddings": 0.15, "output_embeddings": 0.01}
+# Below 1, so that the residual block starts near the identity.
 _RESIDUAL_GAIN = 0.3
 
 
 @dataclass(frozen=True)
 class HistoryNetwork:
-    """`engines.torch.history` spells it out."""
+    """The architecture of History. `engines.torch.history` is its reference definition."""
 
     factors: int
     ordered: bool
+    """Whether the histories have an order in time."""
 
     @property
     def decays(self) -> tuple[float, ...]:
-        """One running sum for each: from the last item or two, to the whole history."""
+        """The decay of each running sum: from the last item or two to the whole history."""
         return (0.3, 0.8, 0.95, 1.0) if self.ordered else (1.0,)
 
     @property
     def layer_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each weight other than the embeddings."""
         width = self.factors
         return {
             "mix_weight": (len(self.decays) * width, width),
@@ -36,12 +41,17 @@ class HistoryNetwork:
         }
 
     def shapes(self, n_items: int) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(_SPREADS, (n_items, self.factors)) | self.layer_shapes
+        """Return the shape of every weight, by name."""
+        return dict.fromkeys(_EMBEDDING_STDS, (n_items, self.factors)) | self.layer_shapes
 
     def initial_weights(self, n_items: int, random: np.random.Generator) -> Weights:
+        """Return Gaussian embeddings, LeCun-normal matrices and zero biases."""
         weights = {}
         for name, shape in self.shapes(n_items).items():
-            gain = _RESIDUAL_GAIN if name == "down_weight" else name.endswith("_weight")
-            spread = _SPREADS.get(name, gain / np.sqrt(shape[0]))
-            weights[name] = random.standard_normal(shape, np.float32) * np.float32(spread)
+            if name == "down_weight":
+                gain = _RESIDUAL_GAIN
+            else:
+                gain = 1.0 if name.endswith("_weight") else 0.0
+            std = _EMBEDDING_STDS.get(name, gain / np.sqrt(shape[0]))
+            weights[name] = random.standard_normal(shape, np.float32) * np.float32(std)
         return weights

@@ -1,4 +1,4 @@
-"""What a network is and how it learns, in terms that every engine understands."""
+"""The architecture and the training settings of an NCF network, which all engines share."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ LOSSES = ("log", "squared", "bpr")
 OUTPUTS = ("logistic", "probit", "identity")
 OPTIMIZERS = ("adam", "adagrad", "rmsprop", "sgd")
 
+# The optimisers' customary constants. Adam's are beta1 and beta2 of Kingma and Ba (2015).
 ADAM_DECAYS = (0.9, 0.999)
 RMSPROP_DECAY = 0.9
 EPSILON = 1e-8
@@ -20,7 +21,7 @@ EPSILON = 1e-8
 
 @dataclass(frozen=True)
 class Network:
-    """One of the NCF family: a product branch, a tower, or both under one output layer."""
+    """The architecture of MF, GMF, MLP or NeuMF: a product branch, a tower (MLP), or both."""
 
     factors: int = 0
     """The width of the product branch; 0 for none."""
@@ -36,29 +37,33 @@ class Network:
 
     @property
     def hidden(self) -> list[str]:
+        """The names of the hidden layers, which prefix their weights' names."""
         return [f"hidden{number}" for number in range(1, len(self.layers))]
 
     @property
     def halves(self) -> tuple[int, int]:
-        """How much of the tower's input is the user's, and how much the item's."""
+        """The widths of the user's and of the item's part of the tower's input."""
         width = self.layers[0] if self.layers else 0
         return width - width // 2, width // 2
 
     def widths(self, side: str) -> dict[str, int]:
-        """Of each weight that has a row for each `"user"`, or for each `"item"`."""
+        """Return the width of each weight that has a row per user, or per item, as `side` says."""
         shapes = self.shapes(1, 1).items()
         return {name: math.prod(shape) for name, shape in shapes if name.startswith(side)}
 
     def joined(self, side: str, weights: Weights) -> Floats:
+        """Return all weights of the `side` "user" or "item" as the columns of one table."""
         return np.column_stack([weights[name] for name in self.widths(side)])
 
     def split(self, side: str, rows: Floats) -> Weights:
-        """The reverse of `joined`."""
-        widths, shapes = self.widths(side), self.shapes(len(rows), len(rows))
+        """Split a table from `joined` back into named weights."""
+        widths = self.widths(side)
+        shapes = self.shapes(len(rows), len(rows))
         blocks = np.hsplit(rows, np.cumsum(list(widths.values()))[:-1])
-        return {n: one.reshape(shapes[n]).copy() for n, one in zip(widths, blocks, strict=True)}
+        return {n: block.reshape(shapes[n]).copy() for n, block in zip(widths, blocks, strict=True)}
 
     def shapes(self, n_users: int, n_items: int) -> dict[str, tuple[int, ...]]:
+        """Return the shape of every weight, by name."""
         shapes: dict[str, tuple[int, ...]] = {}
         for side, size, half in zip(("user", "item"), (n_users, n_items), self.halves, strict=True):
             if self.factors:
@@ -75,9 +80,9 @@ class Network:
         return shapes | {"output_bias": (1,)}
 
     def initial_weights(
-        self, n_users: int, n_items: int, spread: float, random: np.random.Generator
+        self, n_users: int, n_items: int, std: float, random: np.random.Generator
     ) -> Weights:
-        """The authors' start: Gaussian embeddings, Glorot hidden layers, a LeCun output layer."""
+        """Return Gaussian embeddings, Glorot hidden layers and a LeCun output, as in the paper."""
         weights = {}
         for name, shape in self.shapes(n_users, n_items).items():
             if name.endswith("_bias"):
@@ -86,18 +91,19 @@ class Network:
                 limit = np.sqrt((3 if name == "output_weight" else 6) / sum(shape))
                 weights[name] = random.uniform(-limit, limit, shape).astype(np.float32)
             else:
-                weights[name] = random.standard_normal(shape, np.float32) * np.float32(spread)
+                weights[name] = random.standard_normal(shape, np.float32) * np.float32(std)
         return weights
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The loss and the optimiser. `engines.torch.objective` spells out what each field means."""
+    """The loss, the sampling and the optimiser. `engines.torch.objective` defines the losses."""
 
     loss: str = "log"
     output: str = "logistic"
     negatives: int = 4
     unseen_negatives: bool = True
+    """Negatives are drawn from the items that the user lacks, and not from all items."""
     batch_size: int = 256
     optimizer: str = "adam"
     learning_rate: float = 0.001
@@ -108,3 +114,13 @@ class Recipe:
     hidden_l2: tuple[float, ...] = ()
     dense_updates: bool = False
     """Every embedding row takes part in every step, not only the rows of the batch."""
+
+    @property
+    def passes(self) -> int:
+        """The samples in an epoch for each positive. A BPR sample includes its positive."""
+        return self.negatives if self.loss == "bpr" else self.negatives + 1
+
+    @property
+    def samples_per_batch(self) -> int:
+        """`batch_size` counts the pairs that are scored, and a BPR sample has two."""
+        return max(1, self.batch_size // 2 if self.loss == "bpr" else self.batch_size)

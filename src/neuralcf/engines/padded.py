@@ -1,4 +1,4 @@
-"""Scorers for a catalogue whose last items a model has never met."""
+"""Scorers for a catalogue that ends in items that the model was not trained on."""
 
 from collections.abc import Sequence
 
@@ -14,14 +14,15 @@ LOWEST_SCORE = np.float32(-1e9)
 
 
 class PaddedScorer(Scorer):
-    """Gives the scores of `exact` to its own items, and the lowest score to all later ones.
+    """Extends the scorer `exact` to `n_items`, giving the extra items the lowest score.
 
-    `exact` knows only part of the histories of `partly_known`, so its shortlists do not suit them.
+    The users in `partly_known` have items that `exact` does not know. Its candidates would not suit
+    them, so they get the whole catalogue.
     """
 
     lowest = LOWEST_SCORE
     rows: Codes | None = None
-    """Each user's number in `exact`, where that is not the user's own."""
+    """Each user's code in `exact`, if the codes differ."""
 
     def __init__(self, exact: Scorer, n_items: int, partly_known: Codes) -> None:
         self.exact = exact
@@ -50,29 +51,29 @@ class PaddedScorer(Scorer):
         rows = np.flatnonzero(np.isin(users, self.partly_known))
         if not len(rows):
             return items, scores
-        each_items = np.split(items.indices, items.indptr[1:-1])
-        each_scores = np.split(scores, items.indptr[1:-1])
+        user_items = np.split(items.indices, items.indptr[1:-1])
+        user_scores = np.split(scores, items.indptr[1:-1])
         for row in rows:
-            each_items[row] = np.arange(self.n_items, dtype=np.int32)
-            each_scores[row] = self.all(users[row : row + 1])[0]
-        lengths = np.array([len(codes) for codes in each_items])
-        return CSR.of_lengths(lengths, np.concatenate(each_items)), np.concatenate(each_scores)
+            user_items[row] = np.arange(self.n_items, dtype=np.int32)
+            user_scores[row] = self.all(users[row : row + 1])[0]
+        lengths = np.array([len(codes) for codes in user_items])
+        return CSR.of_lengths(lengths, np.concatenate(user_items)), np.concatenate(user_scores)
 
-    def for_cold_start(self, guests: Histories) -> Scorer:
-        """Items that the model has never met are left out of the histories."""
+    def for_cold_start(self, histories: Histories) -> Scorer:
+        """Return a scorer for these histories, without the items that `exact` does not know."""
         n_items = self.exact.n_items
         rows = None
-        lacking = guests.lacking
+        lacking = histories.lacking
         if lacking is not None:
             # A history that lacks only such an item is the first history again.
             differs = np.append(True, lacking < n_items)
             rows = np.where(differs, np.cumsum(differs) - 1, 0).astype(np.int32)
-            guests = guests.take(np.flatnonzero(differs))
+            histories = histories.take(np.flatnonzero(differs))
             lacking = lacking[lacking < n_items]
-        lists, moments = guests.timeline
+        lists, moments = histories.timeline
         is_known = lists.indices < n_items
         timeline = Timeline(lists.where(is_known), moments[is_known])
-        seen = guests.seen.where(guests.seen.indices < n_items)
+        seen = histories.seen.where(histories.seen.indices < n_items)
         exact = self.exact.for_cold_start(Histories(seen, timeline, lacking))
         return self.but(exact=exact, rows=rows, partly_known=self.partly_known[:0])
 
@@ -92,7 +93,7 @@ class PaddedScorer(Scorer):
 
 
 class PaddedSimilarity(PaddedScorer):
-    """For a scorer whose users are its items: the later items are like no other."""
+    """Pads an item-to-item scorer. An extra item has a similarity of 0 to every item."""
 
     lowest = np.float32(0)
 

@@ -1,4 +1,4 @@
-"""The processes that share one job. This one is alone; `torch.distributed` has the other kind."""
+"""Collective operations among the processes of one job. This module loads without PyTorch."""
 
 import os
 from collections.abc import Iterator
@@ -12,30 +12,35 @@ Number = TypeVar("Number", int, float)
 
 
 class ProcessGroup:
-    """Every member must make the same calls, in the same order."""
+    """A group of one process, and the base class of `engines.torch.distributed`'s group.
 
-    rank, size = 0, 1
+    Every rank must make the same calls, in the same order.
+    """
+
+    rank = 0
+    size = 1
 
     def all_gather(self, value: Value) -> list[Value]:
-        """Each member's value, by rank."""
+        """Return every rank's value, in the order of the ranks."""
         return [value]
 
     def gather(self, rank: int, value: Value) -> list[Value]:
-        """The same for one member, and nothing for the others."""
+        """Return every rank's value on `rank`, and an empty list on the others."""
         return [value]
 
     def total(self, value: Number) -> Number:
+        """Return the sum of every rank's value."""
         return sum(self.all_gather(value))
 
     def sum_gradients(self, dense: list[Any], tables: list[Any]) -> None:
-        pass
+        """All-reduce the gradients of dense parameters and of sparse embedding tables, in place."""
 
 
 SINGLE_PROCESS = ProcessGroup()
 
 
 def torchrun_place() -> tuple[int, int]:
-    """This process's rank among those that torchrun started, and their number."""
+    """Return this process's rank and the world size under torchrun, or else (0, 1)."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return 0, 1
     return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -43,6 +48,7 @@ def torchrun_place() -> tuple[int, int]:
 
 @contextmanager
 def process_group(distributed: bool, device: Any) -> Iterator[ProcessGroup]:
+    """Yield the group of torchrun's processes if `distributed`, or else the single process."""
     if not distributed:
         yield SINGLE_PROCESS
         return

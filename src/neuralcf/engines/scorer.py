@@ -1,4 +1,4 @@
-"""What every trained model boils down to: something that scores items for users."""
+"""The interface through which every trained model scores items for users."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -11,10 +11,14 @@ from neuralcf.timeline import Histories
 
 
 class Scorer(ABC):
-    """Higher is better. Calls run on the caller's thread, and several may run at once."""
+    """Scores items for users, both given as codes. Higher is better.
+
+    Calls run on the caller's thread, and several may run at once.
+    """
 
     n_items: int
     uses_candidates = False
+    """Whether a ranking considers only some candidates, and not the whole catalogue."""
     threads = 1
     """How many threads one call may use, for a caller that makes only one."""
     is_linear = True
@@ -22,39 +26,41 @@ class Scorer(ABC):
 
     @abstractmethod
     def all(self, users: Codes) -> Floats:
-        """A row for each user. Columns past `n_items` are padding."""
+        """Return every item's score, in a row for each user. Columns past `n_items` are padding."""
 
     @abstractmethod
     def listed(self, users: Codes, items: CSR) -> Floats:
-        """A score for each code in `items`, which has a list for each user."""
+        """Return the score of each entry of `items`, which has a row for each of `users`."""
 
     @abstractmethod
-    def for_cold_start(self, guests: Histories) -> "Scorer":
-        """A scorer whose users are these, known only by their histories. It shares the items."""
+    def for_cold_start(self, histories: Histories) -> "Scorer":
+        """Return a scorer of the same items whose user `n` is known only by history `n`."""
 
     def in_context(self, context: Sequence[Field]) -> "Scorer":
-        """A scorer for one occasion, which each field describes in its only row."""
+        """Return a scorer for one context, which is given as fields of one row each."""
         return self
 
     def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
-        """The items worth ranking, with `least` unseen ones a user, and their scores.
+        """Return each user's candidates, of which `least` or more are unseen, and their scores.
 
-        None stands for the whole catalogue.
+        Candidates of None stand for the whole catalogue, and the scores are then those of `all`.
         """
         return None, self.all(users)
 
     def upper_bounds(self, users: Codes) -> Floats | None:
-        """Like `all`, but bounds that no score exceeds. None unless they are far cheaper."""
+        """Return upper bounds on the scores of `all`, or None unless bounds are far cheaper."""
         return None
 
     def but(self, **changes: Any) -> Self:
-        twin = copy.copy(self)
-        vars(twin).update(changes)
-        return twin
+        """Return a shallow copy with these attributes replaced."""
+        changed = copy.copy(self)
+        for name, value in changes.items():
+            setattr(changed, name, value)
+        return changed
 
 
 class RowsOnDemand:
-    """Stands in for a table that is only ever asked for some of its rows."""
+    """A lazy table: indexing it with an array of codes computes just those rows."""
 
     def __init__(self, rows_of: Callable[[Codes], Floats]) -> None:
         self.rows_of = rows_of
@@ -64,20 +70,21 @@ class RowsOnDemand:
 
 
 class VectorScorer(Scorer):
-    """A user is a row of numbers."""
+    """A scorer that represents each user by a vector, which is a row of `users`."""
 
     users: Floats
     fold_in: "Callable[[VectorScorer, Histories], Floats]"
-    """Finds the rows of guests."""
+    """Computes the vectors of cold-start users from their histories."""
     shift_for: Callable[[Sequence[Field]], Floats] | None = None
-    """What a context adds to a user's row."""
+    """Computes the `shift` that a context adds to every user's vector."""
     shift: Floats | None = None
 
     def user_rows(self, users: Codes) -> Floats:
+        """Return these users' vectors, in the current context."""
         return self.users[users] if self.shift is None else self.users[users] + self.shift
 
-    def for_cold_start(self, guests: Histories) -> Scorer:
-        return self.but(users=self.fold_in(self, guests))
+    def for_cold_start(self, histories: Histories) -> Scorer:
+        return self.but(users=self.fold_in(self, histories))
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
         return self.but(shift=self.shift_for(context)) if self.shift_for else self

@@ -1,4 +1,4 @@
-"""What the epoch loop needs of an engine."""
+"""The interface through which the epoch loop reads, loads and checkpoints an engine's weights."""
 
 from abc import ABC, abstractmethod
 
@@ -7,19 +7,22 @@ from neuralcf.errors import SettingError
 
 
 class Trainer(ABC):
-    @abstractmethod
-    def weights(self) -> Weights:
-        """A copy of the weights as they are now."""
+    """Holds a model's weights and optimiser state. Subclasses add an `epoch` method."""
 
     @abstractmethod
-    def load(self, weights: Weights) -> None: ...
+    def weights(self) -> Weights:
+        """Return a copy of the current weights."""
+
+    @abstractmethod
+    def load(self, weights: Weights) -> None:
+        """Overwrite the current weights with these."""
 
     @abstractmethod
     def state(self) -> list[Array]:
-        """The arrays that, restored, make training go on exactly as it would have."""
+        """Return the arrays from which `restore` resumes training exactly."""
 
     def restore(self, arrays: list[Array]) -> None:
-        """Take up a saved `state`. This serves a trainer whose state is its live arrays.
+        """Resume from a saved `state`. This default suits a `state` that returns live arrays.
 
         Such arrays are padded to the width of the processor's vectors. Where two widths pad them
         differently their shapes differ, and the saved state is refused.
@@ -36,10 +39,11 @@ class Trainer(ABC):
 
 
 class ViewTrainer(Trainer):
-    """A trainer that has a live view of each weight."""
+    """A trainer whose named weights are NumPy views of its own arrays."""
 
     @abstractmethod
-    def views(self) -> Weights: ...
+    def views(self) -> Weights:
+        """Return a writable view of each weight."""
 
     def weights(self) -> Weights:
         return {name: view.copy() for name, view in self.views().items()}

@@ -1,4 +1,4 @@
-"""How functions of this engine are compiled and announced."""
+"""The decorators that compile this engine's functions with Numba."""
 
 import functools
 import hashlib
@@ -30,13 +30,13 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 
 
 def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Like `compiled`, for a function so small that a call would cost more than its work."""
+    """Like `compiled`, but always inlined: for a function whose call costs more than its work."""
     jit = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
     return cast(Callable[Arguments, Result], jit(function))
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Compile a function that Python calls. It runs without the interpreter's lock."""
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     # Taken now: by the first call, an upgrade may have replaced the files that were imported.
     source_digest = _source_digest(function.__module__)
 
@@ -73,6 +73,8 @@ def _source_digest(module_name: str) -> str:
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
+    """Tells the user, once a process, why a first run is slow."""
+
     def on_start(self, _: object) -> None:
         _announce()
 

@@ -1,4 +1,4 @@
-"""Dealing rows out into piles, each small enough to be sorted within the cache."""
+"""Radix partitioning of rows by user, into buckets small enough to be sorted in the cache."""
 
 from neuralcf.arrays import Array, Codes, Offsets
 from neuralcf.engines.cpu.compiling import kernel
@@ -7,11 +7,15 @@ from neuralcf.engines.cpu.simd.memory import address
 
 @kernel
 def radix_partition(
-    column: Array, users: Codes, shift: int, next_place: Offsets, out: Array
+    column: Array, users: Codes, shift: int, next_position: Offsets, out: Array
 ) -> None:
-    """Each value goes to the pile `users >> shift`, whose start in `out` is given."""
-    places, piles = address(next_place), address(out)
+    """Copy each value of `column` to the bucket `users >> shift` of `out`, keeping their order.
+
+    `next_position` holds each bucket's start in `out`, and is advanced to its end.
+    """
+    positions = address(next_position)
+    values = address(out)
     for row in range(len(users)):
-        pile = address(users)[row] >> shift
-        piles[places[pile]] = address(column)[row]
-        places[pile] += 1
+        bucket = address(users)[row] >> shift
+        values[positions[bucket]] = address(column)[row]
+        positions[bucket] += 1

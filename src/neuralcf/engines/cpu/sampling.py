@@ -1,4 +1,4 @@
-"""Drawing the items that a user has not touched."""
+"""Negative sampling: drawing items that a user has not interacted with."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,20 @@ from neuralcf.arrays import CSR, Array, Codes, Floats, Offsets
 from neuralcf.engines.cpu.compiling import inlined, kernel
 from neuralcf.engines.cpu.simd.memory import Pointer, address, choose, integer
 
-SAMPLE = np.dtype([("user", "i4"), ("item", "i4"), ("rival", "i4"), ("weight", "f4")])
-"""A training row. A negative has a weight below zero; only a pairwise row has a rival."""
+SAMPLE = np.dtype([("user", "i4"), ("item", "i4"), ("negative", "i4"), ("weight", "f4")])
+"""A training row. A pointwise negative has a weight of -1. Only BPR reads the field `negative`."""
 
-_NOTHING, _POSITIVE = -1, -2
-_TRIES_A_GROUP = 16
+# A draw is a negative item, or one of these two.
+_NOTHING = -1
+_POSITIVE = -2
+# A pairwise negative must be in its positive's item group. With this many tries for each group, all
+# miss about once in e^16 draws, and the row is then dropped.
+_TRIES_PER_GROUP = 16
 
 
 @inlined
 def random_below(key: int, counter: int, limit: int) -> int:
-    """The `counter`th number of the stream `key`, from 0 to `limit` - 1, by SplitMix64."""
+    """Return number `counter` of the SplitMix64 stream `key`, as an integer in [0, `limit`)."""
     bits = np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -25,12 +29,16 @@ def random_below(key: int, counter: int, limit: int) -> int:
 
 
 def new_key(random: np.random.Generator) -> int:
+    """Draw the key of a new stream for `random_below`."""
     return int(random.integers(2**63))
 
 
 @inlined
 def nth_unseen(seen: Pointer, count: int, nth: int) -> int:
-    """Find it by bisection, so that a user who has nearly everything costs no more than others."""
+    """Return the `nth` item, from 0, that is not among the `count` sorted items of `seen`.
+
+    It bisects, so a user who has nearly every item costs no more than others.
+    """
     below = 0
     while count > 1:
         middle = below + (count >> 1)
@@ -40,7 +48,7 @@ def nth_unseen(seen: Pointer, count: int, nth: int) -> int:
 
 
 class Pass(NamedTuple):
-    """One of an epoch's passes. Each gives one row for each positive, which bounds the memory.
+    """The plan of one pass of an epoch. A pass has a row for each positive, which bounds memory.
 
     A pointwise epoch shows each positive in one pass, and a fresh negative for it in the others.
     """
@@ -64,36 +72,45 @@ def sample_pass(
     draws: Codes,
     samples: Array,
     users: Codes,
-    place: int,
-    owners: Codes,
+    position: int,
+    seen_by: Codes,
     starts: Offsets,
     ends: Offsets,
 ) -> None:
-    """Write some users' rows from `place` on. Group g's are `samples[starts[g]:ends[g]]`.
+    """Sample one pass for `users`, and write the rows to `samples` from `position` on.
 
-    `owners` is scratch, in which an item may name one user who has it.
+    Item group g's rows end up, shuffled, in `samples[starts[g]:ends[g]]`. `draws` and `seen_by` are
+    scratch memory; the latter marks the current user's items.
     """
-    groups, items = address(plan.groups), address(seen.indices)
-    start_of, end_of = address(starts), address(ends)
+    groups = address(plan.groups)
+    items = address(seen.indices)
+    start_of = address(starts)
+    end_of = address(ends)
     for group in range(len(starts)):
         end_of[group] = 0
-    free = origin = address(draws) + place
+    # First make the draws, and count each group's rows.
+    free = origin = address(draws) + position
     for user in users:
         first, last = seen.indptr[user], seen.indptr[user + 1]
-        drawn, free = free + -first, free + (last - first)
+        drawn = free + -first  # Indexed like `items`.
+        free = free + (last - first)
         for at in range(first, last if plan.avoid_seen else first):
-            address(owners)[items[at]] = user
-        _draw(plan, items, first, last, len(starts), address(owners), user, drawn)
+            address(seen_by)[items[at]] = user
+        _draw(plan, items, first, last, len(starts), address(seen_by), user, drawn)
         for at in range(first, last):
             if drawn[at] != _NOTHING:
                 end_of[groups[choose(drawn[at] == _POSITIVE, items[at], drawn[at])]] += 1
     for group in range(len(starts)):
-        start_of[group], end_of[group], place = place, place, place + end_of[group]
+        size = end_of[group]
+        start_of[group] = end_of[group] = position
+        position += size
 
+    # Then write each row to its group.
     free = origin
     for user in users:
         first, last = seen.indptr[user], seen.indptr[user + 1]
-        drawn, free = free + -first, free + (last - first)
+        drawn = free + -first  # Indexed like `items`.
+        free = free + (last - first)
         for at in range(first, last):
             if drawn[at] == _NOTHING:
                 continue
@@ -102,10 +119,12 @@ def sample_pass(
             start, end = start_of[groups[item]], end_of[groups[item]]
             end_of[groups[item]] = end + 1
             # Fisher and Yates's shuffle, done as the rows arrive.
-            place = start + random_below(plan.shuffle_key, at, end - start + 1)
-            samples[np.uint64(end)] = samples[np.uint64(place)]
-            row = samples[np.uint64(place)]
-            row.user, row.item, row.rival = user, item, drawn[at]
+            position = start + random_below(plan.shuffle_key, at, end - start + 1)
+            samples[np.uint64(end)] = samples[np.uint64(position)]
+            row = samples[np.uint64(position)]
+            row.user = user
+            row.item = item
+            row.negative = drawn[at]
             row.weight = address(weights)[at] * positive + (positive - 1)
 
 
@@ -116,29 +135,30 @@ def _draw(
     first: int,
     end: int,
     n_groups: int,
-    owners: Pointer,
+    seen_by: Pointer,
     user: int,
     drawn: Pointer,
 ) -> None:
-    """For each of one user's positives: a negative, the positive itself, or nothing."""
+    """Fill `drawn` for each of one user's positives: a negative, `_POSITIVE` or `_NOTHING`."""
     avoided = (end - first) * plan.avoid_seen
-    groups, unseen = address(plan.groups), len(plan.groups) - avoided
+    groups = address(plan.groups)
+    unseen = len(plan.groups) - avoided
     for at in range(first, end):
         draw = _NOTHING
-        for attempt in range(_TRIES_A_GROUP * n_groups if unseen else 0):
-            rival = random_below(plan.draw_key, at + (attempt << 41), len(plan.groups))
-            if owners[rival] == user:  # Its chance is shared evenly among the unseen items.
+        for attempt in range(_TRIES_PER_GROUP * n_groups if unseen else 0):
+            negative = random_below(plan.draw_key, at + (attempt << 41), len(plan.groups))
+            if seen_by[negative] == user:  # Seen, so draw again, by rank among the unseen.
                 nth = random_below(plan.draw_key, at + (attempt << 41) + (1 << 40), unseen)
-                rival = nth_unseen(items + first, avoided, nth)
-            if not plan.pairwise or groups[rival] == groups[items[at]]:
-                draw = rival
+                negative = nth_unseen(items + first, avoided, nth)
+            if not plan.pairwise or groups[negative] == groups[items[at]]:
+                draw = negative
                 break
-        its_turn = random_below(plan.epoch_key, at, plan.passes) == plan.number
-        drawn[at] = choose(its_turn & (not plan.pairwise), _POSITIVE, draw)
+        shows_positive = random_below(plan.epoch_key, at, plan.passes) == plan.number
+        drawn[at] = choose(shows_positive & (not plan.pairwise), _POSITIVE, draw)
 
 
 def distinct_unseen(seen: CSR, wanted: Array | int, n_items: int, key: int) -> CSR:
-    """For each sorted list, `wanted` different items from outside it, or as many as there are."""
+    """Draw `wanted` distinct unseen items for each sorted row of `seen`, or as many as exist."""
     lengths = np.minimum(wanted, n_items - seen.lengths)
     drawn = CSR.of_lengths(lengths, np.empty(lengths.sum(), np.int32))
     _draw_distinct(seen, key, np.full(n_items, -1, np.int32), drawn)
@@ -147,13 +167,14 @@ def distinct_unseen(seen: CSR, wanted: Array | int, n_items: int, key: int) -> C
 
 @kernel
 def _draw_distinct(seen: CSR, key: int, taken_by: Codes, drawn: CSR) -> None:
-    for owner in range(len(seen.indptr) - 1):
-        first, count = seen.indptr[owner], seen.indptr[owner + 1] - seen.indptr[owner]
-        end = drawn.indptr[owner + 1]
-        for at in range(drawn.indptr[owner], end):  # Floyd's sampling, which never draws twice.
+    for row in range(len(seen.indptr) - 1):
+        first = seen.indptr[row]
+        count = seen.indptr[row + 1] - seen.indptr[row]
+        end = drawn.indptr[row + 1]
+        for at in range(drawn.indptr[row], end):  # Floyd's sampling, which never draws twice.
             highest = len(taken_by) - count - (end - at)
             nth = random_below(key, at, highest + 1)
-            if taken_by[nth] == owner:
+            if taken_by[nth] == row:
                 nth = highest
-            taken_by[nth] = owner
+            taken_by[nth] = row
             drawn.indices[at] = nth_unseen(address(seen.indices) + first, count, nth)

@@ -1,4 +1,4 @@
-"""Products with sparse rows, from which the neighbour models are built and scored."""
+"""Sparse matrix products, which build and score the neighbour models."""
 
 from typing import NamedTuple
 
@@ -11,52 +11,61 @@ from neuralcf.engines.cpu.simd.vector import WIDTH, load, store
 
 
 class Sparse(NamedTuple):
-    """A matrix as a list of columns for each row, and a value for each of those."""
+    """A CSR matrix: a sparsity pattern, and a value for each of its entries."""
 
     lists: CSR
     values: Floats
 
     @classmethod
     def of_ones(cls, lists: CSR) -> "Sparse":
+        """Return the binary matrix with this pattern."""
         return cls(lists, np.ones(len(lists.indices), np.float32))
 
     def take(self, rows: Array) -> "Sparse":
+        """Return the chosen rows, in the order given."""
         lists, places = self.lists.locate(rows)
         return Sparse(lists, self.values[places])
 
-    def above(self, bar: float) -> "Sparse":
-        keep = self.values > bar
+    def above(self, threshold: float) -> "Sparse":
+        """Return the matrix with only the entries greater than `threshold`."""
+        keep = self.values > threshold
         return Sparse(self.lists.where(keep), self.values[keep])
 
     def transposed(self, columns: int) -> "Sparse":
+        """Return the transpose of this matrix, which has `columns` columns."""
         lists = CSR.of_lengths(
             bincount(self.lists.indices, columns), np.empty_like(self.lists.indices)
         )
-        flipped = Sparse(lists, np.empty_like(self.values))
-        _transpose(self, lists.indptr.copy(), flipped)
-        return flipped
+        result = Sparse(lists, np.empty_like(self.values))
+        _transpose(self, lists.indptr.copy(), result)
+        return result
 
 
 @kernel
-def _transpose(source: Sparse, next_place: Offsets, out: Sparse) -> None:
-    starts, codes = source.lists
-    for row in range(len(starts) - 1):
-        for at in range(starts[row], starts[row + 1]):
-            place = next_place[codes[at]]
-            out.lists.indices[place], out.values[place] = row, source.values[at]
-            next_place[codes[at]] = place + 1
+def _transpose(source: Sparse, next_position: Offsets, out: Sparse) -> None:
+    indptr, indices = source.lists
+    for row in range(len(indptr) - 1):
+        for at in range(indptr[row], indptr[row + 1]):
+            position = next_position[indices[at]]
+            out.lists.indices[position] = row
+            out.values[position] = source.values[at]
+            next_position[indices[at]] = position + 1
 
 
 @inlined
 def _add_row(left: Sparse, row: int, right: Sparse, out: Pointer) -> None:
-    codes, values = address(right.lists.indices), address(right.values)
+    """Add one row of `left @ right` to the dense row `out`."""
+    indices = address(right.lists.indices)
+    values = address(right.values)
     for at in range(left.lists.indptr[row], left.lists.indptr[row + 1]):
-        middle, scale = left.lists.indices[at], left.values[at]
-        for place in range(right.lists.indptr[middle], right.lists.indptr[middle + 1]):
-            out[codes[place]] += scale * values[place]
+        inner = left.lists.indices[at]
+        scale = left.values[at]
+        for position in range(right.lists.indptr[inner], right.lists.indptr[inner + 1]):
+            out[indices[position]] += scale * values[position]
 
 
 def dense_product(left: Sparse, right: Sparse, columns: int) -> Floats:
+    """Return `left @ right` as a dense array."""
     out = np.zeros((left.lists.size, columns), np.float32)
     _fill_dense(left, right, out)
     return out
@@ -69,52 +78,59 @@ def _fill_dense(left: Sparse, right: Sparse, out: Floats) -> None:
 
 
 def work_of(left: Sparse, right: Sparse) -> Offsets:
-    """The multiplications that each row of `left @ right` takes."""
-    middles, starts = left.lists.indices, right.lists.indptr
-    running = np.concatenate([[0], np.cumsum(starts[middles + 1] - starts[middles])])
+    """Return the number of multiplications that each row of `left @ right` takes."""
+    inners = left.lists.indices
+    indptr = right.lists.indptr
+    running = np.concatenate([[0], np.cumsum(indptr[inners + 1] - indptr[inners])])
     return np.diff(running[left.lists.indptr])
 
 
 def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
-    """`left @ right` for values above zero, in time that does not grow with `columns`."""
-    room = int(np.minimum(work_of(left, right), columns).sum()) + 1
-    starts = np.zeros(left.lists.size + 1, np.int64)
-    codes, values = np.empty(room, np.int32), np.empty(room, np.float32)
-    _fill_sparse(left, right, borrowed_zeros(columns, np.float32), starts, codes, values)
-    return Sparse(CSR(starts, codes[: starts[-1]]), values[: starts[-1]])
+    """Return `left @ right` for positive values, in time that does not grow with `columns`."""
+    capacity = int(np.minimum(work_of(left, right), columns).sum()) + 1
+    indptr = np.zeros(left.lists.size + 1, np.int64)
+    indices = np.empty(capacity, np.int32)
+    values = np.empty(capacity, np.float32)
+    _fill_sparse(left, right, borrowed_zeros(columns, np.float32), indptr, indices, values)
+    return Sparse(CSR(indptr, indices[: indptr[-1]]), values[: indptr[-1]])
 
 
 @kernel
 def _fill_sparse(
-    left: Sparse, right: Sparse, sums: Floats, starts: Offsets, codes: Codes, values: Floats
+    left: Sparse, right: Sparse, sums: Floats, indptr: Offsets, indices: Codes, values: Floats
 ) -> None:
-    end, row_sums, out = integer(0), address(sums), address(codes)
-    middle_starts, middle_codes = address(right.lists.indptr), address(right.lists.indices)
-    for row in range(len(starts) - 1):
-        middles = left.lists.indices[left.lists.indptr[row] : left.lists.indptr[row + 1]]
+    end = integer(0)
+    row_sums = address(sums)
+    out = address(indices)
+    right_indptr = address(right.lists.indptr)
+    right_indices = address(right.lists.indices)
+    for row in range(len(indptr) - 1):
+        inners = left.lists.indices[left.lists.indptr[row] : left.lists.indptr[row + 1]]
         _add_row(left, row, right, row_sums)
         work = 0
-        for middle in middles:
-            work += middle_starts[middle + 1] - middle_starts[middle]
+        for inner in inners:
+            work += right_indptr[inner + 1] - right_indptr[inner]
         if work > len(sums):  # Quicker to look at every column than to retrace the product.
             for column in range(len(sums)):
                 end = _collect(row_sums, column, out, address(values), end)
         else:
-            for middle in middles:
-                for place in range(middle_starts[middle], middle_starts[middle + 1]):
-                    end = _collect(row_sums, middle_codes[place], out, address(values), end)
-        starts[row + 1] = end
+            for inner in inners:
+                for position in range(right_indptr[inner], right_indptr[inner + 1]):
+                    end = _collect(row_sums, right_indices[position], out, address(values), end)
+        indptr[row + 1] = end
 
 
 @inlined
-def _collect(sums: Pointer, column: int, codes: Pointer, values: Pointer, end: int) -> int:
-    codes[end], values[end] = column, sums[column]
+def _collect(sums: Pointer, column: int, indices: Pointer, values: Pointer, end: int) -> int:
+    """Move a column's sum, unless it is zero, to the output at `end`. Returns the new end."""
+    indices[end] = column
+    values[end] = sums[column]
     sums[column] = 0
     return end + (values[end] != 0)  # type: ignore[no-any-return]
 
 
 def listed_product(left: Sparse, right: Sparse, wanted: CSR, columns: int) -> Floats:
-    """The values of `left @ right` at the `wanted` columns of each row."""
+    """Return the values of `left @ right` at the entries of `wanted`."""
     out = np.empty(len(wanted.indices), np.float32)
     _fill_listed(left, right, wanted, np.empty(columns, np.float32), out)
     return out
@@ -131,7 +147,7 @@ def _fill_listed(left: Sparse, right: Sparse, wanted: CSR, sums: Floats, out: Fl
 
 
 def mix_rows(left: Sparse, table: Floats) -> Floats:
-    """`left @ table`, for a dense table."""
+    """Return `left @ table` for a dense table: weighted sums of the table's rows."""
     out = np.zeros((left.lists.size, table.shape[1]), np.float32)
     _mix_rows(left, table, out)
     return out
@@ -145,19 +161,19 @@ def _mix_rows(left: Sparse, table: Floats, out: Floats) -> None:
         sums = address(out[row])
         end = left.lists.indptr[row + 1]
         for at in range(left.lists.indptr[row], end, 4):  # Four streams keep the memory busier.
-            a, times_a = _term(left, table, at, end)
-            b, times_b = _term(left, table, at + 1, end)
-            c, times_c = _term(left, table, at + 2, end)
-            d, times_d = _term(left, table, at + 3, end)
+            a, weight_a = _term(left, table, at, end)
+            b, weight_b = _term(left, table, at + 1, end)
+            c, weight_c = _term(left, table, at + 2, end)
+            d, weight_d = _term(left, table, at + 3, end)
             for n in range(0, whole, WIDTH):
-                half = load(sums + n) + times_a * load(a + n) + times_b * load(b + n)
-                store(sums + n, half + times_c * load(c + n) + times_d * load(d + n))
+                half = load(sums + n) + weight_a * load(a + n) + weight_b * load(b + n)
+                store(sums + n, half + weight_c * load(c + n) + weight_d * load(d + n))
             for n in range(whole, width):
-                sums[n] += times_a * a[n] + times_b * b[n] + times_c * c[n] + times_d * d[n]
+                sums[n] += weight_a * a[n] + weight_b * b[n] + weight_c * c[n] + weight_d * d[n]
 
 
 @inlined
 def _term(left: Sparse, table: Floats, at: int, end: int) -> tuple[Pointer, np.float32]:
-    """Past the end, the last row counts for nothing."""
+    """Return the table row and the weight of entry `at`. From `end` on, the weight is 0."""
     last = min(at, end - 1)
     return address(table[left.lists.indices[last]]), left.values[last] * np.float32(at < end)

@@ -1,4 +1,4 @@
-"""Plain threads around kernels that release the interpreter's lock."""
+"""Running kernels, which release the GIL, on plain Python threads."""
 
 import math
 import os
@@ -23,7 +23,7 @@ _LOCKS: dict[tuple[int, str], AbstractContextManager[bool]] = {}
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within the quota of its container or job."""
+    """Return how many cores this process may use, within the quota of its container or job."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return math.ceil(min(cores, _quota()))
@@ -35,8 +35,12 @@ def _quota() -> float:
 
 
 def once(make: Callable[[], Result]) -> Callable[[], Result]:
-    """`functools.cache` alone lets each of several threads make a result of its own."""
-    lock, made = threading.Lock(), cache(make)
+    """Wrap `make` so that it runs once, however many threads call it, and its result is kept.
+
+    `functools.cache` alone lets each of several threads make a result of its own.
+    """
+    lock = threading.Lock()
+    made = cache(make)
 
     @cache
     def result() -> Result:
@@ -47,7 +51,7 @@ def once(make: Callable[[], Result]) -> Callable[[], Result]:
 
 
 def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:
-    """Results in the order of the jobs. An error or Ctrl-C cancels the jobs that have not begun."""
+    """Return `work(job)` for each job, in order. An error or Ctrl-C cancels jobs not yet begun."""
     jobs = list(jobs)
     if min(threads, len(jobs)) <= 1:
         return [work(job) for job in jobs]
@@ -56,9 +60,12 @@ def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int
 
 
 def at_once(work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
-    """For jobs of a millisecond, which is what starting a thread can take. One runs on this one."""
+    """Run short jobs in parallel: the first on this thread, the others on a persistent pool.
+
+    It is for jobs of about a millisecond, which is what starting a thread can take.
+    """
     first, *others = jobs
-    pending = [_standing_pool(os.getpid()).submit(work, job) for job in others]
+    pending = [_persistent_pool(os.getpid()).submit(work, job) for job in others]
     work(first)
     for job, future in zip(others, pending, strict=True):
         if future.cancel():  # The pool is busy with other callers.
@@ -68,14 +75,14 @@ def at_once(work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
 
 
 @cache
-def _standing_pool(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads."""
+def _persistent_pool(process: int) -> ThreadPoolExecutor:
+    """Return the pool for a process id. A forked process has none of its parent's threads."""
     return ThreadPoolExecutor(usable_cores())
 
 
 @contextmanager
 def pool_of(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """Ctrl-C does not wait for running jobs, which may be compiling or deep in a solver."""
+    """Yield a thread pool whose exit does not wait for running jobs, so that Ctrl-C is prompt."""
     pool = ThreadPoolExecutor(threads)
     try:
         yield pool
@@ -84,7 +91,7 @@ def pool_of(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def spans(count: int, most: int) -> Iterator[slice]:
-    """Cut `range(count)` into slices of at most `most`."""
+    """Cut `range(count)` into consecutive slices no longer than `most`."""
     most = max(1, most)
     return (slice(first, min(first + most, count)) for first in range(0, count, most))
 

@@ -16,13 +16,18 @@ from neuralcf.errors import SettingError
 
 
 class Composed(nn.Module):
-    """The interaction gets each side's fields summed, unless it says that it `takes_fields`."""
+    """A model made of an encoder and an interaction function.
+
+    The interaction gets each side's field embeddings summed, unless it sets `takes_fields`.
+    """
 
     def __init__(self, encoder: Encoder, interaction: nn.Module) -> None:
         super().__init__()
-        self.encoder, self.interaction = encoder, interaction
+        self.encoder = encoder
+        self.interaction = interaction
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        """Return each pair's score, from its encoded user and item: [B, fields, width] each."""
         if not getattr(self.interaction, "takes_fields", False):
             user, item = (
                 side.sum(1) if side.shape[1] > 1 else side.squeeze(1) for side in (user, item)
@@ -36,28 +41,30 @@ class Composed(nn.Module):
         return scores.reshape(len(user))
 
     def penalty(self, recipe: Recipe, user: Tensor, item: Tensor, scale: float) -> Tensor | float:
-        """As `objective.penalty` defines it."""
+        """Return the L2 penalty on these rows, times `scale`, as `objective.penalty` defines it."""
         sides = (recipe.user_l2[0], user), (recipe.item_l2[0], item)
         return sum(scale * l2 / 2 * rows.square().sum() for l2, rows in sides if l2)
 
     def everyone(self) -> tuple[Tensor, Tensor]:
-        """The fields of all users and of all items, with no context."""
+        """Return the field embeddings of all users and of all items, with no context."""
         tables = self.encoder.user.weight, self.encoder.item.weight
         with torch.no_grad():
             codes = (torch.arange(len(table), device=table.device) for table in tables)
             return self.eval().encoder(*codes)[:2]  # type: ignore[no-any-return]
 
     def weights(self) -> Weights:
+        """Return a copy of the state as NumPy arrays, by name."""
         state = self.state_dict().items()
         return {name: np.atleast_1d(download(tensor.float())) for name, tensor in state}
 
     def load(self, weights: Weights) -> None:
+        """Overwrite the state with arrays such as `weights` returns."""
         for name, tensor in self.state_dict().items():
             tensor.copy_(torch.tensor(weights[name]).view(tensor.shape))
 
 
 class Propagated(Composed):
-    """Its weights include the graph's results, with which it is served without PyTorch."""
+    """A graph model. Its weights include the propagated embeddings, so serving needs no PyTorch."""
 
     def weights(self) -> Weights:
         users, items = (download(side[:, 0]) for side in self.everyone())

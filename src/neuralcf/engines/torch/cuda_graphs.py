@@ -6,10 +6,11 @@ import torch
 
 
 class Replay:
-    """Does `work` once for each call. It must launch the same kernels on the same memory each time.
+    """Runs `work` once a call, from a CUDA graph if the device is a GPU.
 
-    The first call runs it plainly, which compiles and loads the kernels, and then records it.
-    Recording runs nothing, so there is no warm-up whose effects would have to be undone.
+    `work` must launch the same kernels on the same memory each time. The first call runs it
+    eagerly, which compiles and loads the kernels, and then captures it. Capturing runs nothing, so
+    there is no warm-up whose effects would have to be undone.
     """
 
     def __init__(self, device: torch.device) -> None:

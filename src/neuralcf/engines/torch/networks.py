@@ -12,6 +12,7 @@ _ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid
 
 
 def parameters_from(weights: Weights) -> nn.ParameterDict:
+    """Return trainable copies of named NumPy weights."""
     return nn.ParameterDict(
         {name: nn.Parameter(torch.tensor(array)) for name, array in weights.items()}
     )
@@ -20,7 +21,7 @@ def parameters_from(weights: Weights) -> nn.ParameterDict:
 def hidden_layers(
     weights: nn.ParameterDict, x: Tensor, depth: int, activation: str, masks: Sequence[Tensor] = ()
 ) -> Tensor:
-    """`masks`, if given, are dropout's factors for each hidden layer's input."""
+    """Run `depth` hidden layers on `x`. `masks`, if given, are dropout's for each layer's input."""
     for layer in range(1, depth + 1):
         x = x * masks[layer - 1] if masks else x
         x = x @ weights[f"hidden{layer}_weight"] + weights[f"hidden{layer}_bias"]
@@ -29,15 +30,20 @@ def hidden_layers(
 
 
 class NCF(nn.Module):
+    """The reference definition of the NCF family. Tests hold the kernels to it."""
+
     def __init__(self, network: Network, weights: Weights) -> None:
         super().__init__()
-        self.network, self.weights = network, parameters_from(weights)
+        self.network = network
+        self.weights = parameters_from(weights)
 
     def forward(self, users: Tensor, items: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        """The score of each pair, before the output function."""
+        """Return the score of each pair, before the output function."""
         codes = {"user": users, "item": items}
         rows = {
-            name: one[codes[name[:4]]] for name, one in self.weights.items() if name[:4] in codes
+            name: table[codes[name[:4]]]
+            for name, table in self.weights.items()
+            if name[:4] in codes
         }
         return interact(self.network, self.weights, rows, masks)
 
@@ -45,7 +51,7 @@ class NCF(nn.Module):
 def interact(
     network: Network, w: nn.ParameterDict, rows: dict[str, Tensor], masks: Sequence[Tensor]
 ) -> Tensor:
-    """`rows` has each pair's own rows of the users' and the items' weights."""
+    """Return each pair's score. `rows` has the pairs' rows of each user weight and item weight."""
     branches = []
     if network.factors:
         branches.append(rows["user_factors"] * rows["item_factors"])  # [B, factors]

@@ -12,7 +12,8 @@ from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.network import Recipe
 from neuralcf.engines.torch.tensors import upload, upload_pairs
 
-_ROWS_A_CHUNK = 1 << 24
+# Several passes are shuffled together up to this many rows, which take 256 MB of the device.
+_ROWS_PER_CHUNK = 1 << 24
 
 
 class Samples(NamedTuple):
@@ -20,30 +21,32 @@ class Samples(NamedTuple):
 
     users: Tensor
     items: Tensor
-    rivals: Tensor | None
-    """Only pairwise rows have them."""
+    negatives: Tensor | None
+    """The negative item of each BPR row. Pointwise rows have none."""
     weights: Tensor
 
     def take(self, which: Tensor | slice) -> "Samples":
-        rivals = None if self.rivals is None else self.rivals[which]
-        return Samples(self.users[which], self.items[which], rivals, self.weights[which])
+        """Return the chosen rows."""
+        negatives = None if self.negatives is None else self.negatives[which]
+        return Samples(self.users[which], self.items[which], negatives, self.weights[which])
 
     @classmethod
     def blank(cls, count: int, device: torch.device) -> "Samples":
-        users, items, rivals = (
+        """Return `count` rows of zeros."""
+        users, items, negatives = (
             torch.zeros(count, dtype=torch.int, device=device) for _ in range(3)
         )
-        return cls(users, items, rivals, torch.zeros(count, dtype=torch.float32, device=device))
+        return cls(users, items, negatives, torch.zeros(count, dtype=torch.float32, device=device))
 
     def fill(self, source: "Samples") -> None:
-        """In place and from the start, since a recorded graph holds the addresses."""
+        """Copy `source` into the first rows, in place, since a CUDA graph holds the addresses."""
         for own, column in zip(self, source, strict=True):
             if own is not None and column is not None:
                 own[: len(column)].copy_(column)
 
 
 class Sampler:
-    """Holds the positives on the device. Each list of `seen` must be sorted.
+    """Samples epochs on the device, where it keeps the positives. Rows of `seen` must be sorted.
 
     As on the CPU, an epoch is made of passes with one row for each positive. A pointwise epoch
     shows each positive in one pass, and a fresh negative for it in the others.
@@ -52,13 +55,14 @@ class Sampler:
     def __init__(
         self, seen: CSR, confidences: Floats, n_items: int, recipe: Recipe, device: torch.device
     ) -> None:
-        self.device, self.pairwise = device, recipe.loss == "bpr"
-        self.passes = recipe.negatives + (not self.pairwise)
+        self.device = device
+        self.pairwise = recipe.loss == "bpr"
+        self.passes = recipe.passes
         self.rows = self.passes * len(seen.indices)
-        """In an epoch, at most: a user who has every item gets no negatives."""
+        """The most rows in an epoch: a user who has every item gets no negatives."""
         self.users, self.items = upload_pairs(seen, device)
         self.confidences = upload(confidences, device).float()
-        avoided = seen.lengths * recipe.unseen_negatives
+        avoided = seen.lengths if recipe.unseen_negatives else np.zeros_like(seen.lengths)
         self._choices = upload(n_items - avoided, device)[self.users]
         self._some_have_all = bool((avoided == n_items).any())
         self._avoids_seen = recipe.unseen_negatives
@@ -69,22 +73,24 @@ class Sampler:
         self._gaps = self._bases + self.items - places
 
     def epoch(self, random: np.random.Generator) -> Iterator[Samples]:
-        """Shuffled chunks, each of as many whole passes as fit in 2^24 rows, and at least one."""
+        """Yield an epoch in shuffled chunks, each of one or more whole passes."""
         generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)))
         if not self.rows:
             return
-        turns = torch.randint(
+        positive_passes = torch.randint(
             self.passes, self.items.shape, generator=generator, device=self.device
         )
-        for passes in spans(self.passes, _ROWS_A_CHUNK // len(self.items)):
-            yield self._chunk(passes, turns, generator)
+        for passes in spans(self.passes, _ROWS_PER_CHUNK // len(self.items)):
+            yield self._chunk(passes, positive_passes, generator)
 
-    def _chunk(self, passes: slice, turns: Tensor, generator: torch.Generator) -> Samples:
+    def _chunk(self, passes: slice, positive_passes: Tensor, generator: torch.Generator) -> Samples:
         numbers = torch.arange(passes.start, passes.stop, device=self.device)[:, None]
-        drawn, positive = self._negatives(len(numbers), generator), turns == numbers
+        drawn = self._negatives(len(numbers), generator)
+        positive = positive_passes == numbers
         users = self.users.repeat(len(numbers))
         if self.pairwise:
-            items, weights = self.items.repeat(len(numbers)), self.confidences.repeat(len(numbers))
+            items = self.items.repeat(len(numbers))
+            weights = self.confidences.repeat(len(numbers))
             rows = Samples(users, items, drawn.flatten(), weights)
         else:
             items = torch.where(positive, self.items, drawn).flatten()
@@ -96,7 +102,10 @@ class Sampler:
         return rows.take(order)
 
     def _negatives(self, passes: int, generator: torch.Generator) -> Tensor:
-        """Drawn by rank among the unseen items, and before shuffling, while searches lie close."""
+        """Draw a negative for each pass and positive, by its rank among the unseen items.
+
+        This comes before the shuffle, while consecutive searches are still close in memory.
+        """
         shape = passes, len(self.items)
         nth = torch.randint(2**32, shape, generator=generator, device=self.device)
         nth = nth * self._choices >> 32

@@ -12,18 +12,21 @@ from neuralcf.engines.fields import Field
 from neuralcf.engines.scorer import VectorScorer
 from neuralcf.engines.torch.composed import Composed
 
-_VALUES_A_JOB = 1 << 19
-_ONE_AT_A_TIME = threading.Lock()  # PyTorch uses all cores for each call.
+# The embeddings of a job's pairs take 2 MB, and stay in the cache.
+_VALUES_PER_JOB = 1 << 19
+_ONE_AT_PER_TIME = threading.Lock()  # PyTorch uses all cores for each call.
 
 
 class TorchScorer(VectorScorer):
-    """A user's row is the user's fields, laid end to end."""
+    """Scores by running a PyTorch model. A user's vector is their field embeddings, end to end."""
 
     is_linear = False
 
     def __init__(self, model: Composed) -> None:
         users, self.items = model.everyone()
-        self.model, self.users, self.n_items = model, users.flatten(1).numpy(), len(self.items)
+        self.model = model
+        self.users = users.flatten(1).numpy()
+        self.n_items = len(self.items)
         if model.encoder.context_fields:
             self.shift_for = self._context_row
 
@@ -41,10 +44,13 @@ class TorchScorer(VectorScorer):
         return self._scores(users, items.rows, items.indices)
 
     def _scores(self, users: Codes, rows: Array, items: Array) -> Floats:
-        width, scores = self.items.shape[2], np.empty(len(rows), np.float32)
+        width = self.items.shape[2]
+        scores = np.empty(len(rows), np.float32)
         fields = torch.tensor(self.user_rows(users)).unflatten(1, (-1, width))  # type: ignore[no-untyped-call]
-        with _ONE_AT_A_TIME, torch.inference_mode():
-            for span in spans(len(rows), _VALUES_A_JOB // (width * self.model.encoder.field_count)):
+        with _ONE_AT_PER_TIME, torch.inference_mode():
+            for span in spans(
+                len(rows), _VALUES_PER_JOB // (width * self.model.encoder.field_count)
+            ):
                 user = fields.index_select(0, torch.tensor(rows[span]))
                 item = self.items.index_select(0, torch.tensor(items[span]))
                 scores[span] = self.model(user, item).numpy()

@@ -1,10 +1,10 @@
-"""Trains any encoder and interaction function by autograd, on one device or on several."""
+"""Training any encoder and interaction function by autograd, on one device or on several."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,20 @@ from neuralcf.engines.torch.tensors import download, launching_on, upload
 from neuralcf.engines.torch.threads import torch_threads
 from neuralcf.engines.trainer import Trainer
 
-_ROWS_A_BATCH_ROW = 8  # Up to here, updating a whole table is quicker than picking out its rows.
-_ROWS_A_THREAD = 1024
+# Up to this many rows for each row of a batch, a table is quicker to update whole than sparsely.
+_DENSE_ROWS_PER_BATCH_ROW = 8
+# With fewer batch rows than this for each, more PyTorch threads cost more than they save.
+_ROWS_PER_THREAD = 1024
 _BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
 
 class AutogradTrainer(Trainer):
+    """Trains a `Composed` model with sampled negatives, data-parallel over `group`.
+
+    `capturable` is False if the model has user-supplied code. That may do anything in Python, which
+    rules out CUDA graphs.
+    """
+
     def __init__(
         self,
         model: Composed,
@@ -39,28 +47,31 @@ class AutogradTrainer(Trainer):
         device: Any,
         threads: int,
         group: ProcessGroup,
-        is_ours: bool = True,
+        capturable: bool = True,
     ) -> None:
-        """Others' code may do anything in Python, which a replayed graph would leave out."""
         self.device = device or torch.device("cpu")
-        self.model, self.recipe = model.to(self.device), recipe
-        self.threads, self.group = threads, group
-        self.batch = max(1, recipe.batch_size // (1 + (recipe.loss == "bpr")))
-        self.is_on_gpu, encoder = self.device.type == "cuda", model.encoder
+        self.model = model.to(self.device)
+        self.recipe = recipe
+        self.threads = threads
+        self.group = group
+        self.batch = recipe.samples_per_batch
+        self.is_on_gpu = self.device.type == "cuda"
+        encoder = model.encoder
         if not (recipe.dense_updates or isinstance(encoder, GraphEncoder)):
             for ids in encoder.user, encoder.item:
                 ids.sparse = (
-                    group.size > 1 or len(ids.weight) > _ROWS_A_BATCH_ROW * recipe.batch_size
+                    group.size > 1
+                    or len(ids.weight) > _DENSE_ROWS_PER_BATCH_ROW * recipe.batch_size
                 )
         self.tables: list[Tensor] = [
             ids.weight for ids in (encoder.user, encoder.item) if ids.sparse
         ]
-        learned = (one for one in model.parameters() if one.requires_grad)
+        learned = (weight for weight in model.parameters() if weight.requires_grad)
         self.dense: list[Tensor] = [
-            one for one in learned if all(one is not t for t in self.tables)
+            weight for weight in learned if all(weight is not table for table in self.tables)
         ]
         self.optimizer = Optimizer(recipe, self.dense, self.tables)
-        is_fixed = is_ours and group.size == 1 and not self.tables and recipe.optimizer == "adam"
+        is_fixed = capturable and group.size == 1 and not self.tables and recipe.optimizer == "adam"
         self.replays = self.is_on_gpu and is_fixed
 
     def weights(self) -> Weights:
@@ -89,15 +100,21 @@ class AutogradTrainer(Trainer):
         advance: Callable[[float], None],
         askers: tuple[Codes, Codes] | None = None,
     ) -> float:
-        """With context, `seen` has a list for each user and occasion, which `askers` names."""
+        """Train on each positive and on fresh negatives. Returns the mean loss of a sample.
+
+        With context features, a row of `seen` is a (user, context) pair. `askers` then has each
+        row's user and each row's context.
+        """
         n_items = len(self.model.encoder.item.weight)
         sampler = Sampler(seen, confidences, n_items, self.recipe, self.device)
         total = self.group.total(sampler.rows)
-        steps, loss = math.ceil(total / self.batch), torch.zeros((), device=self.device)
+        steps = math.ceil(total / self.batch)
+        loss = torch.zeros((), device=self.device)
         random = np.random.default_rng([new_key(random), self.group.rank])
-        share = math.ceil(sampler.rows / steps) if self.group.size > 1 else self.batch
+        rank_batch = math.ceil(sampler.rows / steps) if self.group.size > 1 else self.batch
         lookup = None if askers is None else [upload(codes, self.device) for codes in askers]
-        staged, replay = Samples.blank(self.batch * self.replays, self.device), Replay(self.device)
+        staged = Samples.blank(self.batch if self.replays else 0, self.device)
+        replay = Replay(self.device)
 
         def step(batch: Samples) -> None:
             loss.add_(self.find_gradients(batch, lookup))
@@ -105,7 +122,7 @@ class AutogradTrainer(Trainer):
 
         with self._running(new_key(random)), launching_on(self.device):
             self.model.train()
-            for batch in islice(self._batches(sampler, share, random), steps):
+            for batch in islice(self._batches(sampler, rank_batch, random), steps):
                 if self.replays and len(batch.users) == self.batch:
                     staged.fill(batch)
                     replay(partial(step, staged))
@@ -117,7 +134,7 @@ class AutogradTrainer(Trainer):
     def _batches(
         self, sampler: Sampler, size: int, random: np.random.Generator
     ) -> Iterator[Samples]:
-        """In a team, empty ones follow without end, since every member takes every step."""
+        """Yield an epoch's batches, then empty ones if distributed: every rank takes every step."""
         rest = nothing = Samples.blank(0, self.device)
         for chunk in sampler.epoch(random):
             if len(rest.users):
@@ -126,19 +143,24 @@ class AutogradTrainer(Trainer):
             whole = len(chunk.users) // size * size
             yield from map(chunk.take, spans(whole, size))
             rest = chunk.take(slice(whole, None))
-        yield from chain(
-            [rest] * bool(len(rest.users)), repeat(nothing) if self.group.size > 1 else ()
-        )
+        if len(rest.users):
+            yield rest
+        if self.group.size > 1:
+            yield from repeat(nothing)
 
     def find_gradients(self, batch: Samples, askers: list[Tensor] | None = None) -> Tensor:
-        """Of the whole team's batch. Returns this member's part of its loss."""
-        users, items, recipe = batch.users, batch.items, self.recipe
+        """Compute the gradients, summed over all ranks. Returns this rank's part of the loss."""
+        users = batch.users
+        items = batch.items
+        recipe = self.recipe
         pairwise = recipe.loss == "bpr"
-        if pairwise and batch.rivals is not None:
-            users, items = users.repeat(2), torch.cat([items, batch.rivals])
-        users, occasions = (codes[users] for codes in askers) if askers else (users, None)
+        if pairwise and batch.negatives is not None:
+            users, items = users.repeat(2), torch.cat([items, batch.negatives])
+        contexts = None
+        if askers:
+            users, contexts = (codes[users] for codes in askers)
         encoder = self.model.encoder
-        user, item, paying = encoder(users, items, occasions)
+        user, item, regularised = encoder(users, items, contexts)
         with (
             _norms_frozen(self.model) if len(users) == 1 else nullcontext(),
             torch.autocast(self.device.type, torch.bfloat16, self.is_on_gpu),
@@ -148,28 +170,30 @@ class AutogradTrainer(Trainer):
             losses = pairwise_losses(recipe, *scores.view(2, len(batch.users)))
         else:
             losses = pointwise_losses(recipe, scores, (batch.weights > 0).float())
-        loss, scale = (losses * batch.weights.abs()).sum() / self.batch, 1 / self.batch
+        loss = (losses * batch.weights.abs()).sum() / self.batch
+        scale = 1 / self.batch
         if recipe.dense_updates:
-            paying, scale = (encoder.user.weight, encoder.item.weight), 1 / self.group.size
-        # What does not depend on the batch is paid once, not by every member.
-        shared = (
-            self.model.penalty(recipe, paying[0], paying[1], scale * self.group.size)
+            regularised = (encoder.user.weight, encoder.item.weight)
+            scale = 1 / self.group.size
+        # What does not depend on the batch must count once, not once for each rank.
+        penalty = (
+            self.model.penalty(recipe, regularised[0], regularised[1], scale * self.group.size)
             / self.group.size
         )
-        (loss + shared).backward()  # type: ignore[no-untyped-call]
+        (loss + penalty).backward()  # type: ignore[no-untyped-call]
         self.group.sum_gradients(self.dense, self.tables)
         return loss.detach()
 
     @contextmanager
     def _running(self, seed: int) -> Iterator[None]:
-        threads = min(self.threads, 1 + self.recipe.batch_size // _ROWS_A_THREAD)
+        threads = min(self.threads, 1 + self.recipe.batch_size // _ROWS_PER_THREAD)
         with seeded(seed, self.device), torch_threads(threads):
             yield
 
 
 @contextmanager
 def _norms_frozen(model: nn.Module) -> Iterator[None]:
-    """A lone row has no variance, so batch normalisation must go by its running figures."""
+    """Make batch normalisation use its running statistics, since a lone row has no variance."""
     norms = [one for one in model.modules() if isinstance(one, _BATCH_NORMS) and one.training]
     for norm in norms:
         norm.eval()

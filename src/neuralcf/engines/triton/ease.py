@@ -1,4 +1,4 @@
-"""EASE's two heavy steps on the device: twins of those in `engines.cpu.neighbours`."""
+"""EASE's two heavy steps on the device, as `engines.cpu.neighbours` has them for the CPU."""
 
 import numpy as np
 import torch
@@ -8,22 +8,23 @@ from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.torch.tensors import download, run_of, upload, upload_pairs
 
-_VALUES_A_JOB = 1 << 26
+# Bounds a dense block of rows at 256 MB of the device.
+_VALUES_PER_JOB = 1 << 26
 
 
 def gram_matrix(rows: Sparse, columns: int, device: torch.device) -> Floats:
-    """`rows.T @ rows`, from dense blocks of rows. No row may list a column twice."""
+    """Return `rows.T @ rows`, from dense blocks of rows. No row may list a column twice."""
     gram = torch.zeros(columns, columns, dtype=torch.float32, device=device)
-    for span in spans(rows.lists.size, _VALUES_A_JOB // columns):
-        lists, places = run_of(rows.lists, span)
+    for span in spans(rows.lists.size, _VALUES_PER_JOB // columns):
+        lists, positions = run_of(rows.lists, span)
         block = gram.new_zeros(lists.size, columns)
-        block[upload_pairs(lists, device)] = upload(rows.values[places], device)
+        block[upload_pairs(lists, device)] = upload(rows.values[positions], device)
         gram.addmm_(block.T, block)
     return download(gram)
 
 
 def ease_weights(gram: Floats, l2: Array, device: torch.device) -> Floats:
-    """`I - P / diag(P)` for `P = (gram + diag(l2))^-1`."""
+    """Return EASE's `I - P / diag(P)` for `P = (gram + diag(l2))^-1`."""
     matrix = upload(gram, device)
     matrix.diagonal().add_(upload(l2, device))
     matrix, failed = torch.linalg.cholesky_ex(matrix)

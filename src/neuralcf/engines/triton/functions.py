@@ -15,12 +15,14 @@ def constant(value: Any) -> Any:
 
 @triton.jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
+    """Return the logistic function of `x`, in a form that cannot overflow."""
     small = tl.exp(-tl.abs(x))
     return tl.where(x < 0, small, 1.0) / (1 + small)
 
 
 @triton.jit
 def activate(x: tl.tensor, activation: tl.constexpr) -> tl.tensor:
+    """Apply the named activation."""
     if activation == "relu":
         y = tl.maximum(x, 0.0)
     elif activation == "tanh":
@@ -32,7 +34,7 @@ def activate(x: tl.tensor, activation: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def before_activation(delta: tl.tensor, y: tl.tensor, activation: tl.constexpr) -> tl.tensor:
-    """Take a gradient back through the activation whose result was `y`."""
+    """Backpropagate `delta` through the activation whose output was `y`."""
     if activation == "relu":
         delta = tl.where(y > 0, delta, 0.0)
     elif activation == "tanh":
@@ -44,7 +46,7 @@ def before_activation(delta: tl.tensor, y: tl.tensor, activation: tl.constexpr) 
 
 @triton.jit
 def _probit(margin: tl.tensor) -> "tuple[tl.tensor, tl.tensor]":
-    """The log of the normal distribution function, and that log's derivative."""
+    """Return the log of the normal distribution function, and that log's derivative."""
     log_density = -0.5 * margin * margin - 0.9189385332
     right = 0.5 + 0.5 * tl.erf(tl.maximum(margin, -2.5) * 0.7071067812)
     # In the tail `right` loses its digits, and Laplace's continued fraction takes over.
@@ -57,12 +59,12 @@ def _probit(margin: tl.tensor) -> "tuple[tl.tensor, tl.tensor]":
 
 
 @triton.jit
-def losses_and_slopes(
+def losses_and_gradients(
     scores: tl.tensor, weights: tl.tensor, plan: tl.constexpr, rows: tl.constexpr
 ) -> "tuple[tl.tensor, tl.tensor]":
-    """Each row's weighted loss, and its derivative by the score.
+    """Return each row's weighted loss, and its gradient with respect to the score.
 
-    Negatives and rivals have weights below zero. A rival is in the row after its positive.
+    Negatives have weights below zero. A BPR negative is in the row after its positive.
     """
     signs = tl.where(weights < 0, -1.0, 1.0)
     margins = scores * signs
@@ -71,18 +73,18 @@ def losses_and_slopes(
         margins = tl.reshape(tl.broadcast_to(leads[:, None], (rows // 2, 2)), (rows,))
     if plan.output == "identity":
         errors = margins - tl.where(weights > 0, 1.0, 0.0)
-        losses, slopes = errors * errors, 2 * errors
+        losses, gradients = errors * errors, 2 * errors
     else:
         if plan.output == "probit":
-            log_right, rise = _probit(margins)
+            log_right, d_log_right = _probit(margins)
         else:
             log_right = tl.minimum(margins, 0.0) - tl.log(1 + tl.exp(-tl.abs(margins)))
-            rise = sigmoid(-margins)
+            d_log_right = sigmoid(-margins)
         if plan.loss == "squared":
             right = tl.exp(log_right)
-            losses, slopes = (1 - right) * (1 - right), -2 * (1 - right) * right * rise
+            losses, gradients = (1 - right) * (1 - right), -2 * (1 - right) * right * d_log_right
         else:
-            losses, slopes = -log_right, -rise
+            losses, gradients = -log_right, -d_log_right
     if plan.loss == "bpr":
         losses *= 0.5  # Both rows of a pair have its loss.
-    return losses * tl.abs(weights), slopes * weights
+    return losses * tl.abs(weights), gradients * weights

@@ -5,39 +5,52 @@ from itertools import pairwise
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.engines.triton.layout import Plan, tile_for
 
-_MOST_LAYERS, WIDEST = 8, 256
-_NARROW_UNITS, _NARROW_WEIGHTS = 256, 12_288
-_NARROW_TILE, _WIDE_ROWS = 8192, 32
+# The deepest and the widest tower whose kernels fit in every supported GPU's shared memory.
+_MAX_LAYERS = 8
+WIDEST = 256
+# The most units and weights of a tower that one program holds in its registers.
+_NARROW_UNITS = 256
+_NARROW_WEIGHTS = 12_288
+# The most values in a program's tile, and the most rows in it under a wide tower.
+_NARROW_TILE = 8192
+_WIDE_ROWS = 32
 WIDE_TILE = 128, 64, 32, 4, 3
 """The rows, columns and depth of a tile of a wide layer's product, its warps and its stages."""
 
-_CPU_BATCH, _CPU_RATE = 256, 0.001
+# The CPU's defaults, from which the GPU's are scaled.
+_CPU_BATCH = 256
+_CPU_RATE = 0.001
 # On MovieLens-1M, 2,400 steps an epoch validate as well as the CPU's 19,000, and 1,200 do not.
-_STEPS_AN_EPOCH, _LARGEST_BATCH = 2000, 65_536
+_STEPS_PER_EPOCH = 2000
+_LARGEST_BATCH = 65_536
 
 
 def fits(network: Network, recipe: Recipe) -> bool:
-    """Whether the fused step can train this, in the shared memory that every supported GPU has."""
+    """Return whether the fused step can train this, in the shared memory of any supported GPU."""
     if recipe.dense_updates or (recipe.dropout and network.hidden):
         return False
-    return len(network.layers) <= _MOST_LAYERS and max([network.factors, *network.layers]) <= WIDEST
+    return len(network.layers) <= _MAX_LAYERS and max([network.factors, *network.layers]) <= WIDEST
 
 
 def is_wide(plan: Plan) -> bool:
-    """A narrow tower's values and matrices are few enough for each program to hold."""
+    """Return whether the tower's values and matrices are too many for one program to hold."""
     weights = sum(inputs * outputs for inputs, outputs in pairwise(plan.tiles))
     return sum(plan.tiles) > _NARROW_UNITS or weights > _NARROW_WEIGHTS
 
 
-def rows_a_program(plan: Plan, scored: int) -> int:
-    """A small batch is cut finely, to keep more cores busy."""
-    most = _WIDE_ROWS if is_wide(plan) else 128
-    widest = max(*plan.tiles[-is_wide(plan) :], plan.factor_tile)
+def rows_per_program(plan: Plan, scored: int) -> int:
+    """Return a program's rows of a batch. A small batch is cut finely, to keep more cores busy."""
+    if is_wide(plan):
+        most = _WIDE_ROWS
+        widest = max(plan.tiles[-1], plan.factor_tile)
+    else:
+        most = 128
+        widest = max(*plan.tiles, plan.factor_tile)
     return min(tile_for(scored // 128), most, _NARROW_TILE // widest)
 
 
 def default_batch_and_rate(positives: int, negatives: int = 4) -> tuple[int, float]:
-    """For Adam: the largest batch that leaves an epoch 2,000 steps, and a rate raised to match."""
-    rows = max(_CPU_BATCH, positives * (1 + negatives) // _STEPS_AN_EPOCH)
+    """Return the largest batch that leaves an epoch 2,000 steps, and Adam's rate to match."""
+    rows = max(_CPU_BATCH, positives * (1 + negatives) // _STEPS_PER_EPOCH)
     batch = min(1 << rows.bit_length() - 1, _LARGEST_BATCH)
     return batch, float(f"{_CPU_RATE * (batch / _CPU_BATCH) ** (1 / 3):.2g}")

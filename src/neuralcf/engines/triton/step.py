@@ -15,7 +15,7 @@ from neuralcf.engines.triton.embeddings import (
     scatter,
     scatter_inputs,
 )
-from neuralcf.engines.triton.functions import losses_and_slopes
+from neuralcf.engines.triton.functions import losses_and_gradients
 
 
 @triton.jit(do_not_specialize=["number", "count"])
@@ -27,7 +27,7 @@ def find_gradients(
     number: tl.tensor,
     count: tl.tensor,
     sizes: "tuple[tl.tensor, ...]",
-    touched: tl.tensor,
+    batch_rows: tl.tensor,
     claims: tl.tensor,
     steps: tl.tensor,
     loss: tl.tensor,
@@ -35,15 +35,19 @@ def find_gradients(
     plan: tl.constexpr,
     rows: tl.constexpr,
 ) -> None:
-    """A wide tower is left to others: `wide` has its last layer's values, and gets the deltas."""
+    """Add one batch's gradients to `gradients`, and record its embedding rows in `batch_rows`.
+
+    A wide tower has kernels of its own. `wide` then has its last layer's values, and gets the
+    deltas.
+    """
     row = tl.program_id(0) * rows + tl.arange(0, rows)
     user, item, weight, live = rows_of(row, samples, number, count, sizes, plan)
 
-    # Of all who claim a table row, one's store lands last, and that one will update the row.
+    # Every use of a table row claims it. One store lands last, and that use updates the row.
     scored = tl.num_programs(0) * rows
     stamp = (tl.load(steps) + number + 1) * (2 * scored)
-    tl.store(touched + row, user, live)
-    tl.store(touched + scored + row, item, live)
+    tl.store(batch_rows + row, user, live)
+    tl.store(batch_rows + scored + row, item, live)
     tl.store(claims + user, stamp + row, live)
     tl.store(claims + item, stamp + scored + row, live)
     user, item = user * plan.width, item * plan.width
@@ -53,10 +57,11 @@ def find_gradients(
     if plan.bias_at > 0:
         scores += tl.load(table + user + plan.bias_at) + tl.load(table + item + plan.bias_at)
     if plan.factors > 0:
-        mine, its, output = factors_of(table, user, item, plan)
-        scores += tl.sum(mine * its * output, 1)
+        user_factors, item_factors, output = factors_of(table, user, item, plan)
+        scores += tl.sum(user_factors * item_factors * output, 1)
     if plan.half > 0:
-        columns, units = tl.arange(0, plan.tiles[0]), tl.arange(0, plan.tiles[plan.depth])
+        columns = tl.arange(0, plan.tiles[0])
+        units = tl.arange(0, plan.tiles[plan.depth])
         if wide is None:
             values = tower.forward(table, inputs_of(table, user, item, columns, plan), plan)
             top = values[plan.depth]
@@ -67,30 +72,32 @@ def find_gradients(
         top_weights = tl.load(table + top_at)[None, :]
         scores += tl.sum(top * top_weights, 1)
 
-    losses, slopes = losses_and_slopes(scores, weight, plan, rows)
+    losses, d_scores = losses_and_gradients(scores, weight, plan, rows)
     tl.atomic_add(loss + tl.program_id(0), tl.sum(losses).to(tl.float64), sem="relaxed")
-    tl.atomic_add(gradients + bias_at, tl.sum(slopes), sem="relaxed")
+    tl.atomic_add(gradients + bias_at, tl.sum(d_scores), sem="relaxed")
     if plan.bias_at > 0:
-        scatter(table, gradients, user + plan.bias_at, slopes, live, l2, plan)
-        scatter(table, gradients, item + plan.bias_at, slopes, live, l2 + 2, plan)
-    slopes, live = slopes[:, None], live[:, None]
+        scatter(table, gradients, user + plan.bias_at, d_scores, live, l2, plan)
+        scatter(table, gradients, item + plan.bias_at, d_scores, live, l2 + 2, plan)
+    d_scores = d_scores[:, None]
+    live = live[:, None]
     if plan.half > 0:
-        tl.atomic_add(gradients + top_at, tl.sum(top * slopes, 0), sem="relaxed")
+        tl.atomic_add(gradients + top_at, tl.sum(top * d_scores, 0), sem="relaxed")
         if wide is None:
-            delta = tower.backward(table, gradients, values, slopes * top_weights, plan)
+            delta = tower.backward(table, gradients, values, d_scores * top_weights, plan)
             scatter_inputs(table, gradients, user, item, columns, delta, live, l2, plan)
         else:
             delta = tower.deltas_of(
-                slopes * top_weights, top, gradients, units, plan, plan.depth - 1
+                d_scores * top_weights, top, gradients, units, plan, plan.depth - 1
             )
             tl.store(wide[1] + top_places, delta)
     if plan.factors > 0:
-        mine, its, output = factors_of(table, user, item, plan)
+        user_factors, item_factors, output = factors_of(table, user, item, plan)
         column = tl.arange(0, plan.factor_tile)
         if not plan.plain_sum:
-            sums = tl.sum(mine * its * slopes, 0)
+            sums = tl.sum(user_factors * item_factors * d_scores, 0)
             tl.atomic_add(gradients + plan.product_at + column, sums, sem="relaxed")
-        slopes, live = slopes * output, live & (column[None, :] < plan.factors)
+        d_scores = d_scores * output
+        live = live & (column[None, :] < plan.factors)
         user, item = user[:, None] + column[None, :], item[:, None] + column[None, :]
-        scatter(table, gradients, user, slopes * its, live, l2, plan)
-        scatter(table, gradients, item, slopes * mine, live, l2 + 2, plan)
+        scatter(table, gradients, user, d_scores * item_factors, live, l2, plan)
+        scatter(table, gradients, item, d_scores * user_factors, live, l2 + 2, plan)

@@ -8,12 +8,13 @@ from neuralcf.engines.triton.functions import activate, before_activation
 
 @triton.jit
 def grid(down: tl.tensor, width: tl.constexpr) -> tl.tensor:
-    """The places of some rows of a matrix."""
+    """Return the offsets of the rows `down` of a row-major matrix."""
     return down[:, None] * width + tl.arange(0, width)[None, :]
 
 
 @triton.jit
 def bias_at(plan: tl.constexpr, layer: tl.constexpr) -> tl.constexpr:
+    """Return the offset of a hidden layer's bias in the table."""
     return plan.layers_at[layer + 1] - plan.tiles[layer + 1]
 
 
@@ -21,7 +22,7 @@ def bias_at(plan: tl.constexpr, layer: tl.constexpr) -> tl.constexpr:
 def values_of(
     sums: tl.tensor, table: tl.tensor, units: tl.tensor, plan: tl.constexpr, layer: tl.constexpr
 ) -> tl.tensor:
-    """Of some units of a hidden layer."""
+    """Return the values of some units of a hidden layer: add their biases, and activate."""
     y = activate(sums + tl.load(table + bias_at(plan, layer) + units)[None, :], plan.activation)
     if plan.activation == "sigmoid":  # Padding would come out at a half, and start to learn.
         y = tl.where(units[None, :] < plan.units[layer + 1], y, 0.0)
@@ -30,22 +31,22 @@ def values_of(
 
 @triton.jit
 def deltas_of(
-    slopes: tl.tensor,
+    d_values: tl.tensor,
     values: tl.tensor,
     gradients: tl.tensor,
     units: tl.tensor,
     plan: tl.constexpr,
     layer: tl.constexpr,
 ) -> tl.tensor:
-    """The reverse of `values_of`, which adds to the gradient of the bias."""
-    delta = before_activation(slopes, values, plan.activation)
+    """Backpropagate through `values_of`, and add to the gradient of the bias."""
+    delta = before_activation(d_values, values, plan.activation)
     tl.atomic_add(gradients + bias_at(plan, layer) + units, tl.sum(delta, 0), sem="relaxed")
     return delta
 
 
 @triton.jit
 def forward(table: tl.tensor, x: tl.tensor, plan: tl.constexpr) -> "tuple[tl.tensor, ...]":
-    """The input, and each hidden layer's values."""
+    """Return the input, and each hidden layer's values."""
     values: "tuple[tl.tensor, ...]" = (x,)  # noqa: UP037 (Triton would evaluate it)
     for layer in tl.static_range(plan.depth):
         places = plan.layers_at[layer] + grid(tl.arange(0, x.shape[1]), plan.tiles[layer + 1])
@@ -63,9 +64,10 @@ def backward(
     delta: tl.tensor,
     plan: tl.constexpr,
 ) -> tl.tensor:
-    """From the gradient of the last layer's values to that of the input."""
+    """Add the layers' gradients. Takes the gradient of the last values, and returns the input's."""
     for layer in tl.static_range(plan.depth - 1, -1, -1):
-        inputs, units = tl.arange(0, plan.tiles[layer]), tl.arange(0, plan.tiles[layer + 1])
+        inputs = tl.arange(0, plan.tiles[layer])
+        units = tl.arange(0, plan.tiles[layer + 1])
         delta = deltas_of(delta, values[layer + 1], gradients, units, plan, layer)
         places = plan.layers_at[layer] + grid(inputs, plan.tiles[layer + 1])
         tl.atomic_add(gradients + places, tl.dot(tl.trans(values[layer]), delta), sem="relaxed")

@@ -1,4 +1,4 @@
-"""Trains a network of the NCF family with the fused step, an epoch at a time."""
+"""Training MF, GMF, MLP and NeuMF on a GPU with the fused step, an epoch at a time."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,17 +17,21 @@ from neuralcf.engines.torch.tensors import download, launching_on, upload
 from neuralcf.engines.trainer import Trainer
 from neuralcf.engines.triton.functions import constant
 from neuralcf.engines.triton.layout import Plan, places, tile_for
-from neuralcf.engines.triton.sizes import WIDE_TILE, is_wide, rows_a_program
+from neuralcf.engines.triton.sizes import WIDE_TILE, is_wide, rows_per_program
 from neuralcf.engines.triton.step import find_gradients
 from neuralcf.engines.triton.update import update
 from neuralcf.engines.triton.wide import WideTower
 
-_ROWS_A_REPLAY, _MOST_STEPS_A_REPLAY = 1 << 20, 128
-_WEIGHTS_AN_UPDATE = 512
+# One CUDA graph takes many steps, which spreads the cost of a launch. These bound the memory of its
+# staged samples and the size of the graph.
+_ROWS_PER_REPLAY = 1 << 20
+_MAX_STEPS_PER_REPLAY = 128
+# The weights in one program of the update kernel: four for each of its 128 threads.
+_WEIGHTS_PER_UPDATE = 512
 
 
 class FusedTrainer(Trainer):
-    """For a network and a recipe that `fits` accepts.
+    """Trains a network and a recipe that `sizes.fits` accepts, with the Triton kernels.
 
     A recorded graph holds the tensors' addresses, so they are only ever changed in place.
     """
@@ -35,14 +39,17 @@ class FusedTrainer(Trainer):
     def __init__(
         self, network: Network, recipe: Recipe, n_users: int, n_items: int, device: torch.device
     ) -> None:
-        self.network, self.recipe, self.device = network, recipe, device
+        self.network = network
+        self.recipe = recipe
+        self.device = device
         self.n_users, self.n_items = n_users, n_items
         self.plan = plan = Plan.of(network, recipe)
         self._constant_plan = constant(plan)
-        arity = 1 + (recipe.loss == "bpr")
-        self.batch = max(1, recipe.batch_size // arity)
-        scored, zeros = arity * self.batch, partial(torch.zeros, device=device)
-        self.rows = rows_a_program(plan, scored)
+        arity = 2 if recipe.loss == "bpr" else 1
+        self.batch = recipe.samples_per_batch
+        scored = arity * self.batch
+        zeros = partial(torch.zeros, device=device)
+        self.rows = rows_per_program(plan, scored)
         scored = padded(scored, WIDE_TILE[0] if is_wide(plan) else self.rows)
         self.programs = scored // self.rows
 
@@ -50,7 +57,7 @@ class FusedTrainer(Trainer):
         self.tables = zeros(1 + MOMENTS[recipe.optimizer], *shape, dtype=torch.float32)
         """The weights, then their mean squares and their means, as far as the optimiser has any."""
         self.gradients = torch.zeros_like(self.tables[0])
-        self.touched, self.claims, self.steps = (
+        self.batch_rows, self.claims, self.steps = (
             zeros(size, dtype=torch.int64) for size in (2 * scored, shape[0], 1)
         )
         self.loss = zeros(self.programs, dtype=torch.float64)
@@ -60,14 +67,17 @@ class FusedTrainer(Trainer):
             WideTower(plan, scored, self.tables[0], self.gradients) if is_wide(plan) else None
         )
 
-        # Shared embeddings pay only as factors.
-        l2 = np.array([recipe.user_l2, recipe.item_l2]) * [1, not network.shared]
-        self.l2, self.tower_l2 = upload(l2, device).float(), torch.zeros_like(self.tower)
+        l2 = np.array([recipe.user_l2, recipe.item_l2])
+        if network.shared:  # Shared embeddings are penalised only as factors.
+            l2[:, 1] = 0
+        self.l2 = upload(l2, device).float()
+        self.tower_l2 = torch.zeros_like(self.tower)
         for layer, strength in zip(range(plan.depth), recipe.hidden_l2, strict=False):
             self.tower_l2[plan.matrix(layer)] = strength
 
-        room = self.batch * max(1, min(_ROWS_A_REPLAY // self.batch, _MOST_STEPS_A_REPLAY))
-        self.staged, self.replay = Samples.blank(room, device), Replay(device)
+        capacity = self.batch * max(1, min(_ROWS_PER_REPLAY // self.batch, _MAX_STEPS_PER_REPLAY))
+        self.staged = Samples.blank(capacity, device)
+        self.replay = Replay(device)
         self._sampling: tuple[CSR, Floats, Sampler] | None = None
 
     def weights(self) -> Weights:
@@ -96,7 +106,8 @@ class FusedTrainer(Trainer):
         advance: Callable[[float], None],
     ) -> float:
         """Train on each positive and on fresh negatives. Returns the mean loss of a sample."""
-        sampler, count = self._sampler(seen, confidences), 0
+        sampler = self._sampler(seen, confidences)
+        count = 0
         self.loss.zero_()
         for samples in sampler.epoch(random):
             self.train(samples, lambda rows: advance(rows / sampler.rows))
@@ -104,7 +115,7 @@ class FusedTrainer(Trainer):
         return self.loss.sum().item() / max(1, count)
 
     def _sampler(self, seen: CSR, confidences: Floats) -> Sampler:
-        """The rows stay on the device for as long as epochs are given the same arrays."""
+        """Return a sampler, which is kept for as long as epochs are given the same arrays."""
         kept = self._sampling
         if kept is None or kept[0] is not seen or kept[1] is not confidences:
             sampler = Sampler(seen, confidences, self.n_items, self.recipe, self.device)
@@ -113,19 +124,19 @@ class FusedTrainer(Trainer):
 
     def train(self, samples: Samples, advance: Callable[[int], None]) -> None:
         """Take a step for each batch of the samples, and add their losses to `loss`."""
-        room = len(self.staged.users)
+        capacity = len(self.staged.users)
         with launching_on(self.device):
-            for span in spans(len(samples.users), room):
+            for span in spans(len(samples.users), capacity):
                 count = span.stop - span.start
                 self.staged.fill(self._grouped(samples.take(span)))
-                if count == room:
-                    self.replay(partial(self._take_steps, room))
+                if count == capacity:
+                    self.replay(partial(self._take_steps, capacity))
                 else:
                     self._take_steps(count)
                 advance(count)
 
     def _grouped(self, samples: Samples) -> Samples:
-        """Within a huge batch, a user's rows go together, so that the cache serves all but one."""
+        """Sort a huge batch by user, so that the cache serves all but one of a user's rows."""
         is_one_batch = self.batch == len(self.staged.users)
         return samples.take(samples.users.argsort()) if is_one_batch else samples
 
@@ -137,14 +148,23 @@ class FusedTrainer(Trainer):
         self.steps.add_(steps)
 
     def _find_gradients(self, number: int, count: int) -> None:
-        wide, first_user = self.wide, self.plan.tower_rows()
+        wide = self.wide
+        first_user = self.plan.tower_rows()
         sizes = self.batch, first_user, first_user + self.n_users
         batch = tuple(self.staged), number, count, sizes
         if wide:
             wide.forward(batch)
         find_gradients[(self.programs,)](
-            *(self.tables, self.gradients, wide and (wide.values[-1], wide.deltas[-1]), *batch),
-            *(self.touched, self.claims, self.steps, self.loss, self.l2, self._constant_plan),
+            self.tables,
+            self.gradients,
+            wide and (wide.values[-1], wide.deltas[-1]),
+            *batch,
+            self.batch_rows,
+            self.claims,
+            self.steps,
+            self.loss,
+            self.l2,
+            self._constant_plan,
             self.rows,
             enable_fp_fusion=True,
         )
@@ -152,14 +172,33 @@ class FusedTrainer(Trainer):
             wide.backward(batch, self.l2)
 
     def _update(self, number: int) -> None:
-        recipe, tower_rows, members = self.recipe, self.plan.tower_rows(), len(self.touched)
-        embeddings, tile = self.n_users + self.n_items, tile_for(self.plan.width)
-        jobs, rows = tower_rows + min(members, embeddings), max(1, _WEIGHTS_AN_UPDATE // tile)
+        recipe = self.recipe
+        tower_rows = self.plan.tower_rows()
+        n_batch_rows = len(self.batch_rows)
+        embeddings = self.n_users + self.n_items
+        tile = tile_for(self.plan.width)
+        jobs = tower_rows + min(n_batch_rows, embeddings)
+        rows = max(1, _WEIGHTS_PER_UPDATE // tile)
         table, squares, means = [*self.tables, None, None][:3]
         update[(-(-jobs // rows),)](
-            *(table, squares, means, self.gradients, self.tower_l2, self.touched, self.claims),
-            *(self.steps, number, tower_rows, members, jobs, 1 / self.batch),
-            *(float(recipe.learning_rate), recipe.optimizer, embeddings <= members),
-            *(self.plan.width, tile, rows),
+            table,
+            squares,
+            means,
+            self.gradients,
+            self.tower_l2,
+            self.batch_rows,
+            self.claims,
+            self.steps,
+            number,
+            tower_rows,
+            n_batch_rows,
+            jobs,
+            1 / self.batch,
+            float(recipe.learning_rate),
+            recipe.optimizer,
+            embeddings <= n_batch_rows,
+            self.plan.width,
+            tile,
+            rows,
             enable_fp_fusion=True,
         )

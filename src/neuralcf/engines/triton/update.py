@@ -1,4 +1,4 @@
-"""The optimiser's step on the tower and on the embedding rows that a batch touched."""
+"""The optimiser's step on the tower, and its sparse update of a batch's embedding rows."""
 
 import math
 
@@ -9,7 +9,8 @@ from neuralcf.engines.network import ADAM_DECAYS, EPSILON, RMSPROP_DECAY
 
 _MEAN_DECAY, _SQUARE_DECAY = map(tl.constexpr, ADAM_DECAYS)
 _LOG_MEAN_DECAY, _LOG_SQUARE_DECAY = (tl.constexpr(math.log(decay)) for decay in ADAM_DECAYS)
-_RMSPROP_DECAY, _EPSILON = tl.constexpr(RMSPROP_DECAY), tl.constexpr(EPSILON)
+_RMSPROP_DECAY = tl.constexpr(RMSPROP_DECAY)
+_EPSILON = tl.constexpr(EPSILON)
 
 
 @triton.jit(do_not_specialize=["number"])
@@ -19,12 +20,12 @@ def update(
     means: tl.tensor,
     gradients: tl.tensor,
     tower_l2: tl.tensor,
-    touched: tl.tensor,
+    batch_rows: tl.tensor,
     claims: tl.tensor,
     steps: tl.tensor,
     number: tl.tensor,
     tower_rows: tl.tensor,
-    members: tl.tensor,
+    n_batch_rows: tl.tensor,
     jobs: tl.tensor,
     scale: tl.tensor,
     rate: tl.tensor,
@@ -34,10 +35,11 @@ def update(
     tile: tl.constexpr,
     rows: tl.constexpr,
 ) -> None:
-    """Descend along `scale` times the gradients, and clear them.
+    """Update the weights by `scale` times the gradients, and clear those.
 
-    The first jobs are the tower's rows. The others are the batch's `members` (each scored row's
-    user and item) or, with `sweeps`, all embedding rows. Either way a row has only one job.
+    The first jobs are the tower's rows. The others are the entries of `batch_rows` (each scored
+    pair's user and item) or, with `sweeps`, all embedding rows. Either way, `claims` lets only one
+    job update a row.
     """
     step = tl.load(steps) + number + 1
     job = (tl.program_id(0) * rows + tl.arange(0, rows)).to(tl.int64)
@@ -45,11 +47,11 @@ def update(
     embedding = (job >= tower_rows) & (job < jobs)
     if sweeps:
         row = job
-        claimed = tl.load(claims + row, embedding, 0) >= step * members
+        claimed = tl.load(claims + row, embedding, 0) >= step * n_batch_rows
     else:
-        member = job - tower_rows
-        row = tl.where(in_tower, job, tl.load(touched + member, embedding, 0))
-        claimed = tl.load(claims + row, embedding, 0) == step * members + member
+        entry = job - tower_rows
+        row = tl.where(in_tower, job, tl.load(batch_rows + entry, embedding, 0))
+        claimed = tl.load(claims + row, embedding, 0) == step * n_batch_rows + entry
 
     column = tl.arange(0, tile)[None, :]
     at = row[:, None] * width + column

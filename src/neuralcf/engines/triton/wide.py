@@ -19,31 +19,39 @@ from neuralcf.engines.triton.tower import deltas_of, grid, values_of
 
 TYPES = {"cuda": torch.bfloat16, "cpu": torch.float32}
 """Triton's interpreter cannot multiply bfloat16."""
-_ROWS_A_GATHER = 16
+# Gathering only moves memory, so small programs do: more of them hide its latency.
+_ROWS_PER_GATHER = 16
 
 
 class WideTower:
+    """Runs a wide tower on batches of `scored` rows, which is a whole number of tiles."""
+
     def __init__(self, plan: Plan, scored: int, table: Tensor, gradients: Tensor) -> None:
-        """`scored` is a whole number of tiles."""
-        self.plan, self.scored, self.table, self.gradients = plan, scored, table, gradients
+        self.plan = plan
+        self.scored = scored
+        self.table = table
+        self.gradients = gradients
         zeros = partial(torch.zeros, dtype=TYPES[table.device.type], device=table.device)
-        self.operands, self._plan = zeros(plan.layers_at[-1]), constant(plan)
+        self.operands = zeros(plan.layers_at[-1])
+        self._plan = constant(plan)
         self.values = [zeros(scored, width) for width in plan.tiles]
         """The input, and then each layer's."""
         self.deltas = [zeros(scored, width) for width in plan.tiles[1:]]
 
     def forward(self, batch: tuple[Any, ...]) -> None:
-        """`batch` is as `rows_of` takes it."""
+        """Fill `values` for a batch, which is given as `rows_of` takes it."""
         self.operands.copy_(self.table.view(-1)[: len(self.operands)])
-        _gather[(self.scored // _ROWS_A_GATHER,)](
-            self.table, self.values[0], *batch, self._plan, _ROWS_A_GATHER
+        _gather[(self.scored // _ROWS_PER_GATHER,)](
+            self.table, self.values[0], *batch, self._plan, _ROWS_PER_GATHER
         )
         for layer in range(self.plan.depth):
             self._launch(_forward, layer + 1, self.table, *self.values[layer : layer + 2], layer)
 
     def backward(self, batch: tuple[Any, ...], l2: Tensor) -> None:
-        """From the last layer's deltas."""
-        values, deltas, gradients = self.values, self.deltas, self.gradients
+        """Backpropagate from the last layer's deltas into `gradients`."""
+        values = self.values
+        deltas = self.deltas
+        gradients = self.gradients
         for n in range(self.plan.depth - 1, 0, -1):
             self._launch(_backward, n, gradients, deltas[n], values[n], deltas[n - 1], n)
         self._launch(_scatter, 0, self.table, gradients, deltas[0], *batch, l2)
@@ -51,12 +59,15 @@ class WideTower:
             gradients.view(-1)[self.plan.matrix(layer)].copy_((values[layer].T @ delta).view(-1))
 
     def _launch(self, kernel: Any, level: int, *arguments: Any) -> None:
-        """A program for each tile of a level's values."""
+        """Launch a kernel with a program for each tile of `values[level]`."""
         rows, columns, depth, warps, stages = WIDE_TILE
         columns = min(columns, self.plan.tiles[level])
         programs = self.scored // rows * (self.plan.tiles[level] // columns)
         kernel[(programs,)](
-            *(self.operands, *arguments, self._plan, constant((rows, columns, depth))),
+            self.operands,
+            *arguments,
+            self._plan,
+            constant((rows, columns, depth)),
             num_warps=warps,
             num_stages=stages,
         )
@@ -90,7 +101,7 @@ def _product(
     flipped: tl.constexpr,
     tile: tl.constexpr,
 ) -> "tuple[tl.tensor, ...]":
-    """This program's tile of `left @ matrix`, or `left @ matrix.T`; its rows and its columns."""
+    """Return this program's tile of `left @ matrix` or `left @ matrix.T`, its rows and columns."""
     across: tl.constexpr = outputs // tile[1]
     depth: tl.constexpr = inputs if inputs < tile[2] else tile[2]
     row = (tl.program_id(0) // across).to(tl.int64) * tile[0] + tl.arange(0, tile[0])
@@ -134,7 +145,7 @@ def _backward(
     plan: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """From a layer's deltas to the `earlier` ones, of the layer before."""
+    """Backpropagate a layer's deltas to the `earlier` ones, of the layer before."""
     width: tl.constexpr = plan.tiles[layer]
     matrix = operands + plan.layers_at[layer]
     sums, row, units = _product(deltas, matrix, plan.tiles[layer + 1], width, True, tile)
@@ -157,7 +168,7 @@ def _scatter(
     plan: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """From the first layer's deltas to the gradients of the embeddings."""
+    """Backpropagate the first layer's deltas to the gradients of the embeddings."""
     sums, row, columns = _product(deltas, operands, plan.tiles[1], plan.tiles[0], True, tile)
     user, item, _, live = rows_of(row, samples, number, count, sizes, plan)
     user, item = user * plan.width, item * plan.width

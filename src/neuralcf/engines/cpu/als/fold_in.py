@@ -1,4 +1,4 @@
-"""A guest's factors under iALS: the least squares that training solves for each user."""
+"""Fold-in for iALS: a cold-start user's factors, by the least squares that training solves."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,8 +12,15 @@ from neuralcf.timeline import Histories
 
 
 class LeastSquaresFoldIn:
+    """A `VectorScorer.fold_in` that solves exactly for each history, with the items fixed.
+
+    `unseen` returns each item's weight in the loss over all pairs. It is called at first use.
+    """
+
     def __init__(self, items: Floats, unseen: Callable[[], Floats], l2: float) -> None:
-        self.items, self.unseen, self.l2 = items, unseen, l2
+        self.items = items
+        self.unseen = unseen
+        self.l2 = l2
 
     @cached_property
     def _shared(self) -> tuple[Floats, float]:
@@ -21,13 +28,14 @@ class LeastSquaresFoldIn:
         unseen = self.unseen()
         return product(self.items.T * unseen, self.items), float(unseen.sum())
 
-    def __call__(self, scorer: VectorScorer, guests: Histories) -> Floats:
-        (gram, rest), size = self._shared, self.items.shape[1]
-        rows = np.zeros((guests.seen.size, scorer.users.shape[1]), np.float32)
-        histories = np.split(guests.seen.indices, guests.seen.indptr[1:-1])
-        for row, history in zip(rows, histories, strict=False):
+    def __call__(self, scorer: VectorScorer, histories: Histories) -> Floats:
+        gram, unseen_total = self._shared
+        size = self.items.shape[1]
+        rows = np.zeros((histories.seen.size, scorer.users.shape[1]), np.float32)
+        item_lists = np.split(histories.seen.indices, histories.seen.indptr[1:-1])
+        for row, history in zip(rows, item_lists, strict=False):
             own = self.items[history]
             system = gram + product(own.T, own) if len(own) else gram.copy()
-            system[np.diag_indices(size)] += self.l2 * (len(own) + rest)
+            system[np.diag_indices(size)] += self.l2 * (len(own) + unseen_total)
             row[:size] = np.linalg.solve(system, own.sum(0))
         return rows

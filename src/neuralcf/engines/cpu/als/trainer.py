@@ -1,7 +1,7 @@
 """Alternating least squares for implicit feedback, by conjugate gradients.
 
 The loss is `sum over seen pairs of w (score - 1)^2 + sum over all pairs of c_item score^2`, plus
-each row's L2. Before each half-sweep both sides are turned so that the second sum's matrix is
+each row's L2. Before each half-sweep both sides are rotated so that the second sum's matrix is
 diagonal. Scores do not change, and a row's solve then costs nothing in the square of the factors.
 """
 
@@ -19,14 +19,21 @@ from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import blas_threads, in_parallel, spans, weighed_spans
 from neuralcf.engines.trainer import ViewTrainer
 
-_STEPS = 3
-_PAIRS_A_JOB = 50_000
-_ROWS_A_JOB = 2048
-_FETCH_AHEAD = 4
+# Each solve starts from the last sweep's factors, so a few conjugate gradient steps are enough.
+CG_STEPS = 3
+# A row with a smaller squared residual is solved, and another step would divide by about zero.
+CG_TOLERANCE = 1e-20
+# In sizing jobs, a row's fixed work counts as this many pairs.
+ROW_COST = 4
+# Jobs have fixed sizes, so that sums do not depend on the number of threads.
+_PAIRS_PER_JOB = 50_000
+_ROWS_PER_JOB = 2048
+# The other side's rows are scattered in memory, so each is fetched this many pairs early.
+_PREFETCH_PAIRS = 4
 
 
 class Side(NamedTuple):
-    """The users, or the items."""
+    """The users or the items: their factors, their seen pairs and each row's L2."""
 
     factors: Floats
     seen: Sparse
@@ -36,8 +43,11 @@ class Side(NamedTuple):
 
 
 class ALSTrainer(ViewTrainer):
+    """Trains iALS on the CPU."""
+
     def __init__(self, n_users: int, n_items: int, factors: int, threads: int) -> None:
-        self.size, self.threads = factors, threads
+        self.size = factors
+        self.threads = threads
         self.users, self.items = (aligned(n, padded(factors, WIDTH)) for n in (n_users, n_items))
 
     def state(self) -> list[Array]:
@@ -48,7 +58,10 @@ class ALSTrainer(ViewTrainer):
         return {"user_factors": users, "item_factors": items}
 
     def sides(self, seen: Sparse, unseen: Floats, l2: float) -> tuple[Side, Side]:
-        """A row's L2 grows with the weight of all its pairs, as Rendle et al. (2021) advise."""
+        """Return the users' and the items' `Side`, for `epoch`.
+
+        A row's L2 grows with the weight of all its pairs, as Rendle et al. (2021) advise.
+        """
         n_users, n_items = len(self.users), len(self.items)
         by_item = seen.transposed(n_items)
 
@@ -70,56 +83,64 @@ class ALSTrainer(ViewTrainer):
         return loss / len(users.seen.values)
 
     def _solve(self, side: Side, other: Side, advance: Callable[[float], None]) -> float:
+        """Update the factors of `side` with those of `other` fixed. Returns the loss."""
         size = self.size
 
         def gram(span: slice) -> Array:
             rows = other.factors[span, :size] * np.sqrt(other.unseen[span, None])
             return rows.T @ rows
 
-        pieces = in_parallel(gram, spans(len(other.factors), _ROWS_A_JOB), self.threads)
+        pieces = in_parallel(gram, spans(len(other.factors), _ROWS_PER_JOB), self.threads)
         values, vectors = np.linalg.eigh(np.nan_to_num(sum(pieces)))
         diagonal = aligned(side.factors.shape[1])
         diagonal[:size] = np.maximum(values, 0)
 
-        def turn(rows: Floats) -> None:
+        def rotate(rows: Floats) -> None:
             rows[:, :size] = rows[:, :size] @ vectors
 
         tables = self.users, self.items
-        blocks = [table[span] for table in tables for span in spans(len(table), _ROWS_A_JOB)]
-        in_parallel(turn, blocks, self.threads)
+        blocks = [table[span] for table in tables for span in spans(len(table), _ROWS_PER_JOB)]
+        in_parallel(rotate, blocks, self.threads)
 
         def solve(span: slice) -> float:
-            room = aligned(4, len(diagonal))
-            loss = _solve_rows(side, other.factors, diagonal, span.start, span.stop, room)
+            scratch = aligned(4, len(diagonal))
+            loss = _solve_rows(side, other.factors, diagonal, span.start, span.stop, scratch)
             advance((span.stop - span.start) / len(side.factors) / 2)
             return loss
 
-        jobs = weighed_spans(side.seen.lists.lengths + 4, _PAIRS_A_JOB)
+        jobs = weighed_spans(side.seen.lists.lengths + ROW_COST, _PAIRS_PER_JOB)
         return sum(in_parallel(solve, jobs, self.threads))
 
 
 @kernel
 def _solve_rows(
-    side: Side, others: Floats, diagonal: Floats, first: int, end: int, room: Floats
+    side: Side, others: Floats, diagonal: Floats, first: int, end: int, scratch: Floats
 ) -> float:
     """Improve each row by preconditioned conjugate gradients. Returns these rows' loss."""
-    width, table, gram = len(diagonal), address(others), address(diagonal)
-    residual, scales = address(room[0]), address(room[1])
-    direction, image = address(room[2]), address(room[3])
-    codes, weights = side.seen.lists.indices, side.seen.values
+    width = len(diagonal)
+    table = address(others)
+    gram = address(diagonal)
+    residual = address(scratch[0])
+    scales = address(scratch[1])
+    direction = address(scratch[2])
+    image = address(scratch[3])
+    indices = side.seen.lists.indices
+    weights = side.seen.values
     loss = 0.0
     for row in range(first, end):
-        x, unseen, l2 = address(side.factors[row]), side.unseen[row], side.l2[row]
+        x = address(side.factors[row])
+        unseen = side.unseen[row]
+        l2 = side.l2[row]
         pairs = range(side.seen.lists.indptr[row], side.seen.lists.indptr[row + 1])
         for at in range(0, width, WIDTH):
             store(scales + at, unseen * load(gram + at) + l2)
             store(residual + at, 0.0 - load(scales + at) * load(x + at))
         loss -= float(dot(residual, x, width))
         for pair in pairs:
-            coming = table + codes[min(pair + _FETCH_AHEAD, len(codes) - 1)] * width
+            upcoming = table + indices[min(pair + _PREFETCH_PAIRS, len(indices) - 1)] * width
             for at in range(0, width, LINE):
-                prefetch(coming + at)
-            other = table + codes[pair] * width
+                prefetch(upcoming + at)
+            other = table + indices[pair] * width
             error = np.float32(1) - dot(other, x, width)
             loss += weights[pair] * error * error
             for at in range(0, width, WIDTH):
@@ -128,18 +149,21 @@ def _solve_rows(
                 store(scales + at, load(scales + at) + weighted * load(other + at))
 
         previous = np.float32(np.inf)
-        for _ in range(_STEPS):
+        for _ in range(CG_STEPS):
             for at in range(0, width, WIDTH):
                 store(image + at, load(residual + at) / load(scales + at))
             size = dot(image, residual, width)
-            if not size > 1e-20:
+            if not size > CG_TOLERANCE:
                 break
             for at in range(0, width, WIDTH):
                 store(direction + at, load(image + at) + size / previous * load(direction + at))
                 store(image + at, (unseen * load(gram + at) + l2) * load(direction + at))
             for pair in pairs:
-                _add_projection(image, table + codes[pair] * width, direction, weights[pair], width)
-            length, previous = size / dot(direction, image, width), size
+                _add_projection(
+                    image, table + indices[pair] * width, direction, weights[pair], width
+                )
+            length = size / dot(direction, image, width)
+            previous = size
             add_scaled(x, direction, length, width)
             add_scaled(residual, image, -length, width)
             loss -= float(length * size)

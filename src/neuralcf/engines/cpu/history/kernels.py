@@ -1,6 +1,6 @@
 """The compiled parts of training the history network.
 
-A lane's batch is some users' sequences, and examples cut from them. It works on a compact copy of
+A worker's batch is some users' sequences, and examples cut from them. It works on a compact copy of
 the rows that it needs, each `[input embedding | output embedding]`, with the negatives first.
 """
 
@@ -27,12 +27,18 @@ from neuralcf.engines.cpu.simd.vector import (
 )
 from neuralcf.timeline import Timeline
 
+# The logit of a masked negative. It is finite, so that differences of logits are never NaN.
 MASKED = -1e30
-_FAR = 300.0  # A lead whose exponent still fits a 64-bit float.
+# Differences of logits are clamped to this, so that their exponential fits a float64.
+_MAX_EXPONENT = 300.0
 
 
 class Examples(NamedTuple):
-    """Example n knows its user's rows before `cuts[n]`, and predicts those up to `stops[n]`."""
+    """Training examples, as positions in a batch's sequences.
+
+    Example n reads its user's entries before `cuts[n]`, and predicts those from there to
+    `stops[n]`.
+    """
 
     starts: Offsets
     """User u has the examples from `starts[u]` to `starts[u + 1]`, in the order of time."""
@@ -41,7 +47,7 @@ class Examples(NamedTuple):
 
 
 def shuffled(timeline: Timeline, random: np.random.Generator) -> CSR:
-    """The users' items in one of the orders that their times allow."""
+    """Return each user's items in time order, with ties in a random order."""
     codes = timeline.lists.indices.copy()
     _shuffle_ties(codes, timeline.ties(), new_key(random))
     return CSR(timeline.lists.indptr, codes)
@@ -59,13 +65,19 @@ def _shuffle_ties(codes: Codes, ties: Offsets, key: int) -> None:
 def gather_rows(
     table: Floats, items: Codes, slot_of: Codes, used: Codes, rows: Floats, gradients: Floats
 ) -> int:
-    """Copy each distinct item's row to the next slot, and turn `items` into slots, in place."""
-    count, width = 0, rows.shape[1]
+    """Copy each distinct item's row to the next slot of `rows`. Returns the number of slots.
+
+    `items` is overwritten with the slots, and `used` gets each slot's item.
+    """
+    count = 0
+    width = rows.shape[1]
     for at in range(len(items)):
-        item, slot = items[at], slot_of[items[at]]
-        if slot >= count or used[slot] != item:  # What earlier batches left behind fails this.
+        item = items[at]
+        slot = slot_of[items[at]]
+        if slot >= count or used[slot] != item:  # Not yet in this batch: `slot_of` is stale.
             slot_of[item] = slot = count
-            used[slot], count = item, count + 1
+            used[slot] = item
+            count += 1
             copy(address(rows[slot]), address(table[item]), width)
             clear(address(gradients[slot]), width)
         items[at] = slot
@@ -74,7 +86,7 @@ def gather_rows(
 
 @inlined
 def _scale(decay: float, count: int) -> np.float32:
-    """One over the root of a running sum's squared weights."""
+    """Return 1 over the L2 norm of a running sum's `count` weights."""
     squares = count if decay == 1 else (1 - decay ** min(2 * count, 1024)) / (1 - decay * decay)
     return np.float32(1 / math.sqrt(squares))
 
@@ -83,15 +95,17 @@ def _scale(decay: float, count: int) -> np.float32:
 def running_sums(
     sequences: CSR, examples: Examples, rows: Floats, decays: Floats, sums: Floats, out: Floats
 ) -> None:
-    """For each example, a scaled sum of the known rows' input embeddings at each decay."""
-    width, mode = sums.shape[1], flush_denormals()
+    """Fill `out` with each example's normalised sum of input embeddings at each decay."""
+    width = sums.shape[1]
+    mode = flush_denormals()
     for user in range(len(sequences.indptr) - 1):
         clear(address(sums), sums.size)
         first = known = sequences.indptr[user]
         for example in range(examples.starts[user], examples.starts[user + 1]):
             cut = examples.cuts[example]
             for number, decay in enumerate(decays):
-                running, result = address(sums[number]), address(out[example]) + number * width
+                running = address(sums[number])
+                result = address(out[example]) + number * width
                 for row in range(known, cut):
                     _decay_and_add(running, decay, address(rows[sequences.indices[row]]), width)
                 scale = _scale(decay, cut - first)
@@ -116,7 +130,9 @@ def running_sums_backward(
     sums: Floats,
     gradients: Floats,
 ) -> None:
-    width, mode = sums.shape[1], flush_denormals()
+    """Backpropagate `deltas` through `running_sums`, adding to the embeddings' `gradients`."""
+    width = sums.shape[1]
+    mode = flush_denormals()
     for user in range(len(sequences.indptr) - 1):
         clear(address(sums), sums.size)
         first = sequences.indptr[user]
@@ -124,7 +140,8 @@ def running_sums_backward(
             cut = examples.cuts[example]
             earlier = examples.cuts[example - 1] if example > examples.starts[user] else first
             for number, decay in enumerate(decays):
-                running, delta = address(sums[number]), address(deltas[example]) + number * width
+                running = address(sums[number])
+                delta = address(deltas[example]) + number * width
                 add_scaled(running, delta, _scale(decay, cut - first), width)
                 for row in range(cut - 1, earlier - 1, -1):
                     gradient = address(gradients[sequences.indices[row]])
@@ -135,7 +152,7 @@ def running_sums_backward(
 
 
 @kernel
-def softmax_slopes(
+def softmax_gradients(
     sequences: CSR,
     examples: Examples,
     queries: Floats,
@@ -146,13 +163,17 @@ def softmax_slopes(
     query_deltas: Floats,
     gradients: Floats,
 ) -> float:
-    """Each positive against the negatives that are not in its user's sequence so far.
+    """Compute the sampled softmax loss. Returns the sum over examples of their positives' mean.
 
-    The negatives' `scores` become their slopes; the positives' go straight on to `query_deltas`
-    and `gradients`. Returns the sum of the examples' losses, each the mean over its positives.
+    Each positive competes with the negatives that are not in its user's sequence so far. The
+    negatives' `scores` are replaced by their gradients. The positives' gradients go straight on to
+    `query_deltas` and `gradients`.
     """
-    loss, width, negatives = 0.0, queries.shape[1], len(corrections)
-    mode, offset = flush_denormals(), address(offsets)
+    loss = 0.0
+    width = queries.shape[1]
+    negatives = len(corrections)
+    mode = flush_denormals()
+    offset = address(offsets)
     for user in range(len(sequences.indptr) - 1):
         copy(offset, address(corrections), negatives)
         masked = sequences.indptr[user]
@@ -161,7 +182,10 @@ def softmax_slopes(
             for slot in sequences.indices[masked:stop]:
                 if slot < negatives:
                     offset[slot] = MASKED
-            masked, row, sums, peaks = stop, address(scores[example]), splat(0.0), splat(MASKED)
+            masked = stop
+            row = address(scores[example])
+            sums = splat(0.0)
+            peaks = splat(MASKED)
             for at in range(0, negatives, WIDTH):
                 store(row + at, load(row + at) + load(offset + at))
                 peaks = at_least(load(row + at), peaks)
@@ -169,21 +193,29 @@ def softmax_slopes(
             for at in range(0, negatives, WIDTH):
                 store(row + at, exp(load(row + at) - peak))
                 sums = sums + load(row + at)
-            rest, slope = np.float64(total(sums)), 0.0
-            query, delta = address(queries[example]), address(query_deltas[example])
+            negative_mass = np.float64(total(sums))
+            negative_scale = 0.0
+            query = address(queries[example])
+            delta = address(query_deltas[example])
             clear(delta, width)
             weight = 1 / (stop - examples.cuts[example])
             for slot in sequences.indices[examples.cuts[example] : stop]:
                 output = address(rows[slot]) + width
-                mass = math.exp(min(max(dot(query, output, width) - peak, -_FAR), _FAR))
-                share = weight / (mass + rest)
-                loss, slope = loss - weight * math.log(mass / (mass + rest)), slope + share
-                add_scaled(delta, output, np.float32(-rest * share), width)
+                mass = math.exp(
+                    min(max(dot(query, output, width) - peak, -_MAX_EXPONENT), _MAX_EXPONENT)
+                )
+                share = weight / (mass + negative_mass)
+                loss = loss - weight * math.log(mass / (mass + negative_mass))
+                negative_scale = negative_scale + share
+                add_scaled(delta, output, np.float32(-negative_mass * share), width)
                 add_scaled(
-                    address(gradients[slot]) + width, query, np.float32(-rest * share), width
+                    address(gradients[slot]) + width,
+                    query,
+                    np.float32(-negative_mass * share),
+                    width,
                 )
             for at in range(0, negatives, WIDTH):
-                store(row + at, load(row + at) * slope)
+                store(row + at, load(row + at) * negative_scale)
     restore_float_mode(mode)
     return loss
 
@@ -195,23 +227,25 @@ def update_rows(
     used: Codes,
     counts: Offsets,
     gradients: Floats,
-    part: int,
+    shard: int,
     rate: float,
     step: int,
 ) -> None:
-    """Adam on one part of the rows that any lane used, along the sum of the lanes' gradients."""
-    lanes, _, width = gradients.shape
-    rule, mode = rule_at(ADAM, rate, step), flush_denormals()
-    for lane in range(lanes):
-        for slot in range(counts[lane]):
-            item = used[lane, slot]
-            if item % lanes != part:
+    """Take an Adam step on one shard of the batch's rows, by the sum of the workers' gradients."""
+    workers, _, width = gradients.shape
+    rule = rule_at(ADAM, rate, step)
+    mode = flush_denormals()
+    for worker in range(workers):
+        for slot in range(counts[worker]):
+            item = used[worker, slot]
+            if item % workers != shard:
                 continue
-            gradient, is_first = address(gradients[lane, slot]), True
-            for other in range(lanes):
+            gradient = address(gradients[worker, slot])
+            is_first = True
+            for other in range(workers):
                 there = slot_of[other, item]
-                if other != lane and there < counts[other] and used[other, there] == item:
-                    is_first &= other > lane
+                if other != worker and there < counts[other] and used[other, there] == item:
+                    is_first &= other > worker
                     if is_first:
                         add_scaled(gradient, address(gradients[other, there]), np.float32(1), width)
             row = address(table[item])
@@ -222,8 +256,10 @@ def update_rows(
 
 @kernel
 def update_flat(state: Floats, gradient: Floats, rate: float, step: int) -> None:
-    """Adam on `state[0]`, whose moments are the next two rows."""
-    rule, mode, weights = rule_at(ADAM, rate, step), flush_denormals(), address(state)
+    """Take an Adam step on `state[0]`, whose moments are the next two rows."""
+    rule = rule_at(ADAM, rate, step)
+    mode = flush_denormals()
+    weights = address(state)
     for at in range(0, len(gradient), WIDTH):
         descend(rule, weights + at, state.shape[1], load(address(gradient) + at))
     restore_float_mode(mode)

@@ -1,4 +1,4 @@
-"""Scoring with item-to-item weights: each item of a user's history votes for others."""
+"""Scoring with item-to-item weights: `history weights @ similarities`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,36 +12,45 @@ from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.scorer import Scorer
 from neuralcf.timeline import Histories, Timeline
 
-_VALUES_A_JOB = 1 << 19
-_MOST_ROWS_AHEAD = 2_000_000  # A larger log is weighed as its users are asked for.
+# A job's dense scores take 2 MB, and stay in the cache.
+_VALUES_PER_JOB = 1 << 19
+# Up to this many rows, all history weights are computed in advance. Beyond, that would slow loading
+# a model, so they are computed for the users of each request.
+_MOST_ROWS_AHEAD = 2_000_000
 
 
 class HistoryWeights(NamedTuple):
-    """How much each item of some users' histories counts, and the rule that says so for a guest."""
+    """The weight of each item in each user's history."""
 
     take: Callable[[Codes], Sparse]
+    """Returns the weights of some users, a row for each."""
     rule: Callable[[Histories], Sparse]
+    """Computes the weights from histories, those of cold-start users included."""
 
     @classmethod
     def of(cls, histories: Histories, rule: Callable[[Histories], Sparse]) -> "HistoryWeights":
+        """Build the weights of these histories under `rule`."""
         if len(histories.timeline.moments) <= _MOST_ROWS_AHEAD:
             return cls(rule(histories).take, rule)
         return cls(lambda users: rule(histories.take(users)), rule)
 
-    def for_cold_start(self, guests: Histories) -> "HistoryWeights":
-        return HistoryWeights.of(guests, self.rule)
+    def for_cold_start(self, histories: Histories) -> "HistoryWeights":
+        """Return the weights of other histories under the same rule."""
+        return HistoryWeights.of(histories, self.rule)
 
 
 def equally(histories: Histories) -> Sparse:
+    """Return history weights of 1 for each distinct item."""
     return Sparse.of_ones(histories.seen)
 
 
 def by_recency(decay: float, histories: Histories) -> Sparse:
+    """Return history weights that decay with age, as `recency` defines them."""
     return recency(decay, histories.timeline)
 
 
 def recency(decay: float, timeline: Timeline) -> Sparse:
-    """`decay` to the power of how many rows came later, averaged over the orders of a tie."""
+    """Weight each entry by `decay ** (number of later entries)`. Tied entries share their mean."""
     weights = np.ones(len(timeline.moments), np.float32)
     if decay < 1:
         _decay(timeline.lists.indptr, timeline.moments, decay, weights)
@@ -49,13 +58,17 @@ def recency(decay: float, timeline: Timeline) -> Sparse:
 
 
 @kernel
-def _decay(starts: Offsets, moments: Codes, decay: float, weights: Floats) -> None:
-    for user in range(len(starts) - 1):
-        end, weight = starts[user + 1], 1.0
-        while end > starts[user]:
-            first, total = end, 0.0
-            while first > starts[user] and moments[first - 1] == moments[end - 1]:
-                first, total, weight = first - 1, total + weight, weight * decay * (weight > 1e-30)
+def _decay(indptr: Offsets, moments: Codes, decay: float, weights: Floats) -> None:
+    for user in range(len(indptr) - 1):
+        end = indptr[user + 1]
+        weight = 1.0
+        while end > indptr[user]:
+            first = end
+            total = 0.0
+            while first > indptr[user] and moments[first - 1] == moments[end - 1]:
+                first -= 1
+                total += weight
+                weight = weight * decay * (weight > 1e-30)  # Denormals would be slow.
             mean = total / (end - first)
             for row in range(first, end):
                 weights[row] = mean * (mean >= 1e-9)
@@ -63,19 +76,21 @@ def _decay(starts: Offsets, moments: Codes, decay: float, weights: Floats) -> No
 
 
 class NeighbourScorer(Scorer):
+    """A scorer that represents each user by the weights of the items in their history."""
+
     history_weights: HistoryWeights
 
-    def for_cold_start(self, guests: Histories) -> Scorer:
-        return self.but(history_weights=self.history_weights.for_cold_start(guests))
+    def for_cold_start(self, histories: Histories) -> Scorer:
+        return self.but(history_weights=self.history_weights.for_cold_start(histories))
 
 
 class SparseNeighbourScorer(NeighbourScorer):
+    """Scores with a sparse item-to-item matrix, such as ItemKNN's."""
+
     def __init__(self, history_weights: HistoryWeights, similar: Sparse) -> None:
-        self.history_weights, self.similar, self.n_items = (
-            history_weights,
-            similar,
-            similar.lists.size,
-        )
+        self.history_weights = history_weights
+        self.similar = similar
+        self.n_items = similar.lists.size
 
     def all(self, users: Codes) -> Floats:
         return dense_product(self.history_weights.take(users), self.similar, self.n_items)
@@ -85,15 +100,19 @@ class SparseNeighbourScorer(NeighbourScorer):
 
 
 class DenseNeighbourScorer(NeighbourScorer):
+    """Scores with a dense item-to-item matrix, such as EASE's."""
+
     def __init__(self, history_weights: HistoryWeights, similar: Floats) -> None:
-        self.history_weights, self.similar, self.n_items = history_weights, similar, len(similar)
+        self.history_weights = history_weights
+        self.similar = similar
+        self.n_items = len(similar)
 
     def all(self, users: Codes) -> Floats:
         return mix_rows(self.history_weights.take(users), self.similar)
 
     def listed(self, users: Codes, items: CSR) -> Floats:
         scores = np.empty(len(items.indices), np.float32)
-        for span in spans(len(users), _VALUES_A_JOB // self.n_items):
+        for span in spans(len(users), _VALUES_PER_JOB // self.n_items):
             some = items.take(np.arange(span.start, span.stop))
             places = slice(items.indptr[span.start], items.indptr[span.stop])
             scores[places] = self.all(users[span])[some.rows, some.indices]

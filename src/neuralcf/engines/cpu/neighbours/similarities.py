@@ -16,10 +16,18 @@ from neuralcf.engines.cpu.sparse import (
 )
 from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighed_spans
 
-_VALUES_A_JOB = 1 << 19
+# A job's sums take 2 MB, and stay in the cache.
+_VALUES_PER_JOB = 1 << 19
+# Rows of a dense item-to-item matrix that are copied at a time, which bounds the extra memory.
 _STRIPE = 256
-_BY_USER, _BY_SOURCE, _BY_TARGET = 0.8, 0.6, 0.3  # How much a walk's step is damped by each count.
-_MOST_NEIGHBOURS = 100_000_000
+# A walk from item to user to item is damped by these powers of the three nodes' degrees, as in
+# RP3beta, so that heavy users and popular items do not dominate it.
+_USER_EXPONENT = 0.8
+_SOURCE_EXPONENT = 0.6
+_TARGET_EXPONENT = 0.3
+# The neighbours kept for an item, unless all items' together would pass `_MAX_NEIGHBOURS` (800 MB).
+_WALK_NEIGHBOURS = 300
+_MAX_NEIGHBOURS = 100_000_000
 
 
 def nearest(
@@ -29,7 +37,10 @@ def nearest(
     count: int,
     threads: int,
 ) -> Sparse:
-    """For each item i, the `count` other items j with the most `x_i . x_j / (a_i b_j + shrink)`."""
+    """Return each item i's `count` nearest other items j by `x_i . x_j / (a_i b_j + shrink)`.
+
+    `x_i` is a column of `users_items`, and `norms` is (a, b).
+    """
     n_items = len(norms[0])
     items_users = users_items.transposed(n_items)
 
@@ -43,25 +54,30 @@ def nearest(
         return Sparse(CSR.of_lengths(found.sum(1), top.items[found]), top.scores[found])
 
     sizes = np.minimum(work_of(items_users, users_items), n_items) + count
-    parts = in_parallel(solve, weighed_spans(sizes, _VALUES_A_JOB), threads)
+    parts = in_parallel(solve, weighed_spans(sizes, _VALUES_PER_JOB), threads)
     lists = CSR.joined([part.lists for part in parts])
     return Sparse(lists, np.concatenate([part.values for part in parts]))
 
 
 def walk_neighbours(seen: CSR, n_items: int, shrink: float, count: int, threads: int) -> Sparse:
-    """For each item, those that a damped random walk through its users most often reaches."""
-    counts, by_user = np.maximum(popularity(seen, n_items), 1), np.maximum(seen.lengths, 1)
-    rows = Sparse(seen, np.repeat((by_user ** (-_BY_USER / 2)).astype(np.float32), seen.lengths))
-    return nearest(rows, (counts**_BY_SOURCE, counts**_BY_TARGET), shrink, count, threads)
+    """Return the items that a damped random walk from each item most often reaches."""
+    counts = np.maximum(popularity(seen, n_items), 1)
+    by_user = np.maximum(seen.lengths, 1)
+    rows = Sparse(
+        seen, np.repeat((by_user ** (-_USER_EXPONENT / 2)).astype(np.float32), seen.lengths)
+    )
+    return nearest(
+        rows, (counts**_SOURCE_EXPONENT, counts**_TARGET_EXPONENT), shrink, count, threads
+    )
 
 
 def walk_size(n_items: int) -> int:
-    """How many neighbours to keep for picking shortlists."""
-    return min(300, _MOST_NEIGHBOURS // n_items + 1)
+    """Return how many neighbours of each item to keep for candidate generation."""
+    return min(_WALK_NEIGHBOURS, _MAX_NEIGHBOURS // n_items + 1)
 
 
 def strongest(weights: Floats, count: int, threads: int) -> tuple[Array, Floats]:
-    """The columns and the values of each row's `count` largest weights, of either sign."""
+    """Return the columns and the values of each row's `count` weights of largest magnitude."""
     size = len(weights)
 
     def pick(span: slice) -> Codes:
@@ -72,18 +88,19 @@ def strongest(weights: Floats, count: int, threads: int) -> tuple[Array, Floats]
 
 
 def gram_matrix(rows: Sparse, columns: int, threads: int) -> Floats:
-    """`rows.T @ rows`."""
-    flipped, gram = rows.transposed(columns), np.empty((columns, columns), np.float32)
+    """Return `rows.T @ rows` as a dense array."""
+    transposed = rows.transposed(columns)
+    gram = np.empty((columns, columns), np.float32)
 
     def fill(span: slice) -> None:
-        gram[span] = dense_product(flipped.take(np.arange(span.start, span.stop)), rows, columns)
+        gram[span] = dense_product(transposed.take(np.arange(span.start, span.stop)), rows, columns)
 
-    in_parallel(fill, spans(columns, _VALUES_A_JOB // columns), threads)
+    in_parallel(fill, spans(columns, _VALUES_PER_JOB // columns), threads)
     return gram
 
 
 def ease_weights(gram: Floats, l2: Array, threads: int) -> Floats:
-    """`I - P / diag(P)` for `P = (gram + diag(l2))^-1`. It overwrites `gram`."""
+    """Return EASE's `I - P / diag(P)` for `P = (gram + diag(l2))^-1`. It overwrites `gram`."""
     gram[np.diag_indices_from(gram)] += l2
     import_module("scipy.linalg")  # Its BLAS must be loaded before its threads can be limited.
     with blas_threads(threads), pool_of(1) as pool:
@@ -99,9 +116,13 @@ def ease_weights(gram: Floats, l2: Array, threads: int) -> Floats:
 
 
 def _lapack(name: str, matrix: Floats) -> int:
-    """In place, and without the interpreter's lock, which SciPy's wrappers hold against Ctrl-C."""
+    """Run a LAPACK routine in place, and return its status.
+
+    SciPy's own wrappers hold the GIL, which would block Ctrl-C.
+    """
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
-    size, failed = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
+    size = ctypes.byref(ctypes.c_int(len(matrix)))
+    failed = ctypes.c_int()
     routine(b"U", size, matrix.ctypes.data, size, ctypes.byref(failed))
     return failed.value

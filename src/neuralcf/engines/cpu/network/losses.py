@@ -1,7 +1,7 @@
-"""Losses as functions of a margin, which is positive when the network is right.
+"""The losses and their gradients, as functions of a margin.
 
-The margin is the score of a positive, minus the score of a negative, or a positive's lead over its
-rival. Both output functions are symmetric, so one formula serves all three.
+The margin is a positive's score, or a negative's score negated, or for BPR their difference. Both
+output functions are symmetric, so one formula serves all three.
 """
 
 import math
@@ -25,16 +25,16 @@ PROBIT, IDENTITY = map(OUTPUTS.index, ("probit", "identity"))
 
 
 @compiled
-def margins_to_slopes(
+def margins_to_gradients(
     output: int, squared: bool, margins: Pointer, weights: Pointer, count: int
 ) -> float:
     """Replace each margin by its weighted loss's derivative, and return the sum of the losses."""
     if output == PROBIT:
         summed = 0.0
         for at in range(count):
-            loss, slope = _probit(squared, margins[at])
+            loss, gradient = _probit(squared, margins[at])
             summed += weights[at] * loss
-            margins[at] = weights[at] * slope
+            margins[at] = weights[at] * gradient
         return summed
 
     for at in range(count, count + -count % WIDTH):
@@ -43,21 +43,22 @@ def margins_to_slopes(
     for at in range(0, count, WIDTH):
         margin = load(margins + at)
         if output == IDENTITY:  # Here the margin is the distance from the label.
-            losses, slopes = margin * margin, 2.0 * margin
+            losses, gradients = margin * margin, 2.0 * margin
         else:
             small = exp(if_below(margin, 0.0, margin, 0.0 - margin))
             wrong = if_below(margin, 0.0, 1.0, small) / (1.0 + small)
             if squared:
-                losses, slopes = wrong * wrong, -2.0 * wrong * wrong * (1.0 - wrong)
+                losses, gradients = wrong * wrong, -2.0 * wrong * wrong * (1.0 - wrong)
             else:
-                losses, slopes = at_least(0.0 - margin, 0.0) + log1p(small), 0.0 - wrong
+                losses, gradients = at_least(0.0 - margin, 0.0) + log1p(small), 0.0 - wrong
         sums = sums + load(weights + at) * losses
-        store(margins + at, load(weights + at) * slopes)
+        store(margins + at, load(weights + at) * gradients)
     return float(total(sums))
 
 
 @inlined
 def _probit(squared: bool, margin: float) -> tuple[float, float]:
+    """Return the loss and its derivative under the probit output."""
     log_density = -0.5 * margin * margin - 0.5 * math.log(2 * math.pi)
     right = 0.5 * math.erfc(-margin / math.sqrt(2))
     if squared:

@@ -1,4 +1,4 @@
-"""The update rules, a vector of weights at a time."""
+"""The optimisers' update rules on a SIMD vector of weights, for all CPU kernels."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _MEAN_DECAY, _SQUARE_DECAY = ADAM_DECAYS
 
 
 class Rule(NamedTuple):
-    """An optimiser at one step."""
+    """An optimiser's constants at one step. `kind` indexes `OPTIMIZERS`."""
 
     kind: int
     rate: np.float32
@@ -26,24 +26,29 @@ class Rule(NamedTuple):
 
 @inlined
 def rule_at(kind: int, rate: float, step: int) -> Rule:
-    """Steps count from 1. Adam's bias corrections fold into the rate and epsilon."""
+    """Return the rule at a step, from 1. Adam's bias corrections fold into the rate and epsilon."""
     epsilon = EPSILON
     if kind == ADAM:
         root = np.sqrt(1 - _SQUARE_DECAY ** float(step))
-        rate, epsilon = rate * root / (1 - _MEAN_DECAY ** float(step)), epsilon * root
+        rate = rate * root / (1 - _MEAN_DECAY ** float(step))
+        epsilon = epsilon * root
     return Rule(kind, np.float32(rate), np.float32(epsilon))
 
 
 @inlined
-def descend(rule: Rule, weights: Pointer, apart: int, gradient: Vector) -> None:
-    """Update a vector of weights. Its mean square lies `apart` floats on, its mean as far again."""
+def descend(rule: Rule, weights: Pointer, moment_stride: int, gradient: Vector) -> None:
+    """Update one vector of weights and its moments, in place.
+
+    The second moment lies `moment_stride` floats after the weights, and the first as far again.
+    """
     step = gradient
     if rule.kind != SGD:
-        squares, square = weights + apart, gradient * gradient
+        squares = weights + moment_stride
+        square = gradient * gradient
         if rule.kind == ADAM:
             square = _SQUARE_DECAY * load(squares) + (1 - _SQUARE_DECAY) * square
-            step = _MEAN_DECAY * load(squares + apart) + (1 - _MEAN_DECAY) * gradient
-            store(squares + apart, step)
+            step = _MEAN_DECAY * load(squares + moment_stride) + (1 - _MEAN_DECAY) * gradient
+            store(squares + moment_stride, step)
         elif rule.kind == RMSPROP:
             square = RMSPROP_DECAY * load(squares) + (1 - RMSPROP_DECAY) * square
         else:

@@ -1,7 +1,8 @@
-"""A network's weights as the rows that `EmbeddingScorer` scores with.
+"""Turning a network's weights into the user and item vectors of an `EmbeddingScorer`.
 
-Biases ride in the dot product: a user has `[factors, bias, 1]` and an item `[factors, 1, bias]`.
-The tower's first layer is split into the user's half and the item's, and each is worked out once.
+Biases are part of the dot product: a user has `[factors, bias, 1]` and an item
+`[factors, 1, bias]`. The tower's first layer is split into the user's half and the item's, and each
+is worked out once.
 """
 
 import numpy as np
@@ -14,10 +15,11 @@ from neuralcf.engines.cpu.simd.vector import WIDTH
 from neuralcf.engines.cpu.threads import spans
 from neuralcf.engines.network import Network
 
-_ROWS_A_PIECE = 4096  # A piece stays in the cache while its columns are filled.
+_ROWS_PER_CHUNK = 4096  # A chunk stays in the cache while its columns are filled.
 
 
 def network_scorer(network: Network, weights: Weights) -> EmbeddingScorer:
+    """Return the scorer of a trained MF, GMF, MLP or NeuMF."""
     users, items = (network_rows(network, weights, side) for side in ("user", "item"))
     if not network.hidden:
         return EmbeddingScorer(users, items, network.factors + 2)
@@ -27,28 +29,31 @@ def network_scorer(network: Network, weights: Weights) -> EmbeddingScorer:
 
 
 def network_rows(network: Network, weights: Weights, side: str) -> Floats:
-    """A row for each `"user"`, or for each `"item"`."""
+    """Return the scoring vector of each user, or of each item, as `side` says."""
     count = len(weights[f"{side}_factors" if network.factors else f"{side}_embeddings"])
     half = network.layers[1] if network.hidden else 0
     rows = aligned(count, padded(network.factors + 2, WIDTH) + padded(half, WIDTH))
-    for piece in spans(count, _ROWS_A_PIECE):
-        _fill(rows[piece], network, weights, side, piece)
+    for chunk in spans(count, _ROWS_PER_CHUNK):
+        _fill(rows[chunk], network, weights, side, chunk)
     return rows
 
 
-def _fill(rows: Floats, network: Network, weights: Weights, side: str, piece: slice) -> None:
-    factors, is_user = network.factors, side == "user"
-    bias, rows[:, factors + is_user] = rows[:, factors + (not is_user)], 1
+def _fill(rows: Floats, network: Network, weights: Weights, side: str, chunk: slice) -> None:
+    factors = network.factors
+    is_user = side == "user"
+    bias_column, ones_column = (factors, factors + 1) if is_user else (factors + 1, factors)
+    bias = rows[:, bias_column]
+    rows[:, ones_column] = 1
     if factors:
-        rows[:, :factors] = weights[f"{side}_factors"][piece]
+        rows[:, :factors] = weights[f"{side}_factors"][chunk]
     if network.biases:
-        bias += weights[f"{side}_bias"][piece]
+        bias += weights[f"{side}_bias"][chunk]
     if is_user:
         bias += weights["output_bias"]
         rows[:, :factors] *= 1 if network.plain_sum else weights["output_weight"][:factors]
     if not network.layers:
         return
-    inputs = weights[f"{side}_factors" if network.shared else f"{side}_embeddings"][piece]
+    inputs = weights[f"{side}_factors" if network.shared else f"{side}_embeddings"][chunk]
     own = slice(network.halves[0]) if is_user else slice(network.halves[0], None)
     if network.hidden:
         half = rows[:, padded(factors + 2, WIDTH) :][:, : network.layers[1]]

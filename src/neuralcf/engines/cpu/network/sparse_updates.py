@@ -1,4 +1,4 @@
-"""An optimiser's step on the rows of a plain table that a batch touched, for autograd's tables."""
+"""Sparse optimiser steps on the CPU, for the embedding tables that autograd trains."""
 
 import numpy as np
 
@@ -10,33 +10,44 @@ from neuralcf.engines.cpu.simd.memory import Pointer, address, integer, padded, 
 from neuralcf.engines.cpu.simd.vector import WIDTH, load
 from neuralcf.engines.network import OPTIMIZERS, Recipe
 
-_ROWS_AHEAD = 8
+# A batch's rows are scattered in memory, so each is fetched this many rows early.
+_PREFETCH_ROWS = 8
 
 
 class SparseUpdates:
+    """Updates only a batch's rows of an embedding table, in place.
+
+    `moments` is [rows, 2, width]: each row's second moment, then its first.
+    """
+
     def __init__(self, table: Floats, moments: Floats, recipe: Recipe) -> None:
-        """`moments` is [rows, 2, width]: the mean squares, then the means."""
-        self.table, self.moments, self.slot_of = table, moments, np.zeros(len(table), np.int32)
+        self.table = table
+        self.moments = moments
+        self.slot_of = np.zeros(len(table), np.int32)
         self.rule = OPTIMIZERS.index(recipe.optimizer), float(recipe.learning_rate)
         self.sums = np.zeros((0, padded(table.shape[1], WIDTH)), np.float32)
 
-    def step(self, rows: Offsets, gradients: Floats, number: int) -> None:
-        """A row that is listed several times descends once, along the sum of its gradients."""
+    def step(self, rows: Offsets, gradients: Floats, step: int) -> None:
+        """Update the listed rows. A repeated row is updated once, by the sum of its gradients."""
         if len(self.sums) <= len(rows):
             self.sums = np.zeros((len(rows) + 1, self.sums.shape[1]), np.float32)
-        used, room = np.empty_like(rows), np.zeros((3, self.sums.shape[1]), np.float32)
+        used = np.empty_like(rows)
+        scratch = np.zeros((3, self.sums.shape[1]), np.float32)
         count = _sum_rows(rows, gradients, self.slot_of, used, self.sums)
-        _descend(self.table, self.moments, used[:count], self.sums, room, *self.rule, number)
+        _descend(self.table, self.moments, used[:count], self.sums, scratch, *self.rule, step)
 
 
 @kernel
 def _sum_rows(rows: Offsets, gradients: Floats, slot_of: Codes, used: Offsets, sums: Floats) -> int:
-    """The sum of `used[n]` goes to `sums[n + 1]`."""
+    """Sum the gradients of each distinct row `used[n]` into `sums[n + 1]`. Returns their count."""
     count = integer(0)
     for at in range(len(rows)):
         if slot_of[rows[at]] == 0:
-            used[count], slot_of[rows[at]], count = rows[at], count + 1, count + 1
-        total, gradient = address(sums[slot_of[rows[at]]]), address(gradients[at])
+            used[count] = rows[at]
+            count += 1
+            slot_of[rows[at]] = count
+        total = address(sums[slot_of[rows[at]]])
+        gradient = address(gradients[at])
         for column in range(gradients.shape[1]):
             total[column] += gradient[column]
     for at in range(count):
@@ -50,25 +61,30 @@ def _descend(
     moments: Floats,
     used: Offsets,
     sums: Floats,
-    room: Floats,
+    scratch: Floats,
     optimizer: int,
     rate: float,
-    number: int,
+    step: int,
 ) -> None:
-    """A row passes through `room`, where it is a whole number of vectors wide."""
-    rule, width, apart = rule_at(optimizer, rate, number), table.shape[1], room.shape[1]
+    """Update the `used` rows, each by way of `scratch`, where it is padded to whole vectors."""
+    rule = rule_at(optimizer, rate, step)
+    width = table.shape[1]
+    padded_width = scratch.shape[1]
     for at in range(len(used)):
-        coming = used[min(at + _ROWS_AHEAD, len(used) - 1)]
-        prefetch_all(address(table[coming]), width)
-        prefetch_all(address(moments[coming]), 2 * width)
-        weights, squares = address(table[used[at]]), address(moments[used[at]])
+        upcoming = used[min(at + _PREFETCH_ROWS, len(used) - 1)]
+        prefetch_all(address(table[upcoming]), width)
+        prefetch_all(address(moments[upcoming]), 2 * width)
+        weights = address(table[used[at]])
+        squares = address(moments[used[at]])
         for part, own in enumerate((weights, squares, squares + width)):
-            _copy(address(room[part]), own, width)
-        for column in range(0, apart, WIDTH):
-            descend(rule, address(room) + column, apart, load(address(sums[at + 1]) + column))
+            _copy(address(scratch[part]), own, width)
+        for column in range(0, padded_width, WIDTH):
+            descend(
+                rule, address(scratch) + column, padded_width, load(address(sums[at + 1]) + column)
+            )
         for part, own in enumerate((weights, squares, squares + width)):
-            _copy(own, address(room[part]), width)
-        clear(address(sums[at + 1]), apart)
+            _copy(own, address(scratch[part]), width)
+        clear(address(sums[at + 1]), padded_width)
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""One lane's share of a training step: gather, forward, loss, backward and update, fused."""
+"""One worker's part of a training step: gather, forward, loss, backward and update, fused."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Array, Codes, Floats
 from neuralcf.engines.cpu.compiling import compiled, inlined
-from neuralcf.engines.cpu.network.losses import IDENTITY, margins_to_slopes
+from neuralcf.engines.cpu.network.losses import IDENTITY, margins_to_gradients
 from neuralcf.engines.cpu.network.optimizers import Rule, descend
 from neuralcf.engines.cpu.network.tower import Tower, backward, forward
 from neuralcf.engines.cpu.simd.matrices import clear, copy
@@ -15,9 +15,10 @@ from neuralcf.engines.cpu.simd.vector import WIDTH, load, splat, store
 
 
 class Table(NamedTuple):
-    """Users' embeddings, then items'. A row is `[weights | moments | slot]`, fetched together.
+    """The embedding table: users' rows, then items'. A row is `[weights | moments | slot]`.
 
-    The slot says where this step's gradient for the row is being summed; 0 is nowhere.
+    So one fetch brings all that an update needs. The slot says where in `Scratch.slots` this step's
+    gradient for the row is being summed; 0 is nowhere. `EmbeddingLayout` gives the other fields.
     """
 
     rows: Floats
@@ -26,11 +27,13 @@ class Table(NamedTuple):
     product: int
     half: int
     tower_at: int
-    learns: Floats
+    trainable: Floats
     l2: Floats
 
 
 class Objective(NamedTuple):
+    """The loss, in a form that kernels take. `output` indexes `OUTPUTS`."""
+
     output: int
     squared: bool
     pairwise: bool
@@ -39,7 +42,7 @@ class Objective(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working memory, with one row of each array for each lane."""
+    """Working memory, with one row of each array for each worker."""
 
     block: int
     """How many examples go through the tower together: few enough to stay in cache."""
@@ -48,10 +51,10 @@ class Scratch(NamedTuple):
     scores: Floats
     margins: Floats
     confidences: Floats
-    members: Codes
+    row_ids: Codes
     """The user's and the item's table row for each example of a block."""
     slots: Floats
-    """Summed gradients, one for each table row that the step touches. Slot 0 stays zero."""
+    """Summed gradients, one for each table row in the batch. Slot 0 stays zero."""
     slot_rows: Codes
     slot_uses: Floats
 
@@ -62,50 +65,62 @@ def find_gradients(
     tower: Tower,
     objective: Objective,
     scratch: Scratch,
-    lane: int,
+    worker: int,
     samples: Array,
     weights: Pointer,
     transposed: Pointer,
     gradients: Pointer,
     key: int,
 ) -> tuple[float, int]:
-    """Fill the tower's `gradients` and the lane's slots. Returns the loss and the slots used."""
-    values, deltas = address(scratch.values[lane]), address(scratch.deltas[lane])
-    scores, members = address(scratch.scores[lane]), address(scratch.members[lane])
-    margins, confidences = address(scratch.margins[lane]), address(scratch.confidences[lane])
-    arity = 1 + objective.pairwise
-    loss, used = 0.0, integer(0)
+    """Compute the gradients of `samples`. Returns their loss and the number of slots used.
+
+    The tower's gradients go to `gradients`, and the embeddings' to the worker's slots.
+    """
+    values = address(scratch.values[worker])
+    deltas = address(scratch.deltas[worker])
+    scores = address(scratch.scores[worker])
+    row_ids = address(scratch.row_ids[worker])
+    margins = address(scratch.margins[worker])
+    confidences = address(scratch.confidences[worker])
+    arity = 2 if objective.pairwise else 1  # The examples that are scored for one sample.
+    loss = 0.0
+    used = integer(0)
     if len(samples) == 0:
         clear(gradients, tower.size)
     for first in range(0, len(samples), scratch.block // arity):
         block = samples[first : first + scratch.block // arity]
         count = len(block) * arity
-        _list_members(block, arity, table.n_users, members)
-        _gather(table, tower, members, count, values)
+        _list_row_ids(block, arity, table.n_users, row_ids)
+        _gather(table, tower, row_ids, count, values)
         forward(tower, weights, values, count, scores, key + first)
-        loss += _scores_to_slopes(objective, block, scores, margins, confidences)
+        loss += _scores_to_gradients(objective, block, scores, margins, confidences)
         backward(
             tower, weights, transposed, values, count, scores, key + first, deltas, gradients,
             first > 0,
         )  # fmt: skip
-        used = _scatter(table, tower, scratch, lane, count, used)
+        used = _scatter(table, tower, scratch, worker, count, used)
     return loss, used
 
 
 @inlined
-def _list_members(block: Array, arity: int, n_users: int, members: Pointer) -> None:
+def _list_row_ids(block: Array, arity: int, n_users: int, row_ids: Pointer) -> None:
     for number in range(len(block)):
-        sample, at = block[number], members + 2 * arity * number
-        at[0], at[1] = sample.user, n_users + sample.item
+        sample = block[number]
+        at = row_ids + 2 * arity * number
+        at[0] = sample.user
+        at[1] = n_users + sample.item
         if arity == 2:
-            at[2], at[3] = sample.user, n_users + sample.rival
+            at[2] = sample.user
+            at[3] = n_users + sample.negative
 
 
 @inlined
-def _gather(table: Table, tower: Tower, members: Pointer, count: int, values: Pointer) -> None:
-    rows, stride = address(table.rows), table.rows.shape[1]
+def _gather(table: Table, tower: Tower, row_ids: Pointer, count: int, values: Pointer) -> None:
+    """Fill each example's row of `values` with its product branch and the tower's input."""
+    rows = address(table.rows)
+    stride = table.rows.shape[1]
     for example in range(count):
-        user, item = rows + members[2 * example] * stride, rows + members[2 * example + 1] * stride
+        user, item = rows + row_ids[2 * example] * stride, rows + row_ids[2 * example + 1] * stride
         out = values + example * tower.stride
         for at in range(0, table.product, WIDTH):
             store(out + at, load(user + at) * load(item + at))
@@ -114,9 +129,10 @@ def _gather(table: Table, tower: Tower, members: Pointer, count: int, values: Po
 
 
 @inlined
-def _scores_to_slopes(
+def _scores_to_gradients(
     objective: Objective, block: Array, scores: Pointer, margins: Pointer, confidences: Pointer
 ) -> float:
+    """Replace each score by the loss's gradient with respect to it. Returns the loss."""
     label = np.float32(objective.output == IDENTITY)
     for number in range(len(block)):
         weight = block[number].weight
@@ -125,10 +141,13 @@ def _scores_to_slopes(
             margins[number] = scores[2 * number] - scores[2 * number + 1]
         else:
             margins[number] = scores[number] * _sign(weight) - label * np.float32(weight > 0)
-    loss = margins_to_slopes(objective.output, objective.squared, margins, confidences, len(block))
+    loss = margins_to_gradients(
+        objective.output, objective.squared, margins, confidences, len(block)
+    )
     for number in range(len(block)):
         if objective.pairwise:
-            scores[2 * number], scores[2 * number + 1] = margins[number], -margins[number]
+            scores[2 * number] = margins[number]
+            scores[2 * number + 1] = -margins[number]
         else:
             scores[number] = margins[number] * _sign(block[number].weight)
     return loss
@@ -140,24 +159,31 @@ def _sign(weight: np.float32) -> np.float32:
 
 
 @inlined
-def _scatter(table: Table, tower: Tower, scratch: Scratch, lane: int, count: int, used: int) -> int:
+def _scatter(
+    table: Table, tower: Tower, scratch: Scratch, worker: int, count: int, used: int
+) -> int:
     """Add each example's gradient to the slots of its user and its item."""
-    rows, stride = address(table.rows), table.rows.shape[1]
-    members, slots = address(scratch.members[lane]), address(scratch.slots[lane])
-    slot_rows, uses = address(scratch.slot_rows[lane]), address(scratch.slot_uses[lane])
-    for member in range(2 * count):
-        row, partner = rows + members[member] * stride, rows + members[member ^ 1] * stride
+    rows = address(table.rows)
+    stride = table.rows.shape[1]
+    row_ids = address(scratch.row_ids[worker])
+    slots = address(scratch.slots[worker])
+    slot_rows = address(scratch.slot_rows[worker])
+    uses = address(scratch.slot_uses[worker])
+    for entry in range(2 * count):
+        row = rows + row_ids[entry] * stride
+        partner = rows + row_ids[entry ^ 1] * stride
         slot = integer(row[stride - 1])
         if slot == 0:
             used += 1
             row[stride - 1] = slot = used
-            slot_rows[slot] = members[member]
+            slot_rows[slot] = row_ids[entry]
         uses[slot] += 1
         sums = slots + slot * table.width
-        delta = address(scratch.deltas[lane]) + (member >> 1) * tower.stride
+        delta = address(scratch.deltas[worker]) + (entry >> 1) * tower.stride
         for at in range(0, table.product, WIDTH):
             store(sums + at, load(sums + at) + load(delta + at) * load(partner + at))
-        sums, delta = sums + table.tower_at, delta + tower.inputs_at + (member & 1) * table.half
+        sums = sums + table.tower_at
+        delta = delta + tower.inputs_at + (entry & 1) * table.half
         for at in range(0, table.half, WIDTH):
             store(sums + at, load(sums + at) + load(delta + at))
     return used
@@ -165,36 +191,49 @@ def _scatter(table: Table, tower: Tower, scratch: Scratch, lane: int, count: int
 
 @inlined
 def slot_of(table: Table, number: int) -> int:
+    """Return the slot of a table row, or 0 if it has no gradient in this step."""
     return int(integer(table.rows[number, table.rows.shape[1] - 1]))
 
 
 @inlined
 def update_row(
-    table: Table, scratch: Scratch, lane: int, rule: Rule, number: int, slot: int, l2_share: float
+    table: Table, scratch: Scratch, worker: int, rule: Rule, number: int, slot: int, l2_scale: float
 ) -> None:
-    """Descend along a row's summed gradient, and give its slot back."""
-    stride, side = table.rows.shape[1], (number >= table.n_users) * table.width
+    """Update a table row by the gradient in its slot, plus L2, and free the slot."""
+    stride = table.rows.shape[1]
+    side = (number >= table.n_users) * table.width
     row = address(table.rows) + number * stride
-    sums = address(scratch.slots[lane]) + slot * table.width
-    learns, l2 = address(table.learns) + side, address(table.l2) + side
+    sums = address(scratch.slots[worker]) + slot * table.width
+    trainable = address(table.trainable) + side
+    l2 = address(table.l2) + side
     for at in range(0, table.width, WIDTH):
-        gradient = load(sums + at) * load(learns + at) + l2_share * load(l2 + at) * load(row + at)
+        gradient = load(sums + at) * load(trainable + at) + l2_scale * load(l2 + at) * load(
+            row + at
+        )
         descend(rule, row + at, table.width, gradient)
         store(sums + at, splat(0.0))
-    row[stride - 1] = address(scratch.slot_uses[lane])[slot] = 0
+    row[stride - 1] = address(scratch.slot_uses[worker])[slot] = 0
 
 
 @compiled
-def update_touched(
-    table: Table, scratch: Scratch, lane: int, rule: Rule, used: int, scale: float, coming: Array
+def update_batch_rows(
+    table: Table,
+    scratch: Scratch,
+    worker: int,
+    rule: Rule,
+    used: int,
+    scale: float,
+    upcoming: Array,
 ) -> None:
-    """Update the rows in the slots, and meanwhile fetch those that the `coming` samples need."""
-    rows, stride = address(table.rows), table.rows.shape[1]
-    slot_rows, uses = address(scratch.slot_rows[lane]), address(scratch.slot_uses[lane])
+    """Update the rows that have slots, and meanwhile prefetch those of the `upcoming` samples."""
+    rows = address(table.rows)
+    stride = table.rows.shape[1]
+    slot_rows = address(scratch.slot_rows[worker])
+    uses = address(scratch.slot_uses[worker])
     for slot in range(1, used + 1):
-        if slot <= 2 * len(coming):
-            sample = coming[(slot - 1) >> 1]
+        if slot <= 2 * len(upcoming):
+            sample = upcoming[(slot - 1) >> 1]
             number = sample.user if slot & 1 else table.n_users + sample.item
             for at in range(0, stride, LINE):
                 prefetch(rows + number * stride + at)
-        update_row(table, scratch, lane, rule, integer(slot_rows[slot]), slot, uses[slot] * scale)
+        update_row(table, scratch, worker, rule, integer(slot_rows[slot]), slot, uses[slot] * scale)

@@ -1,11 +1,12 @@
 """Running the steps of a round on several cores, with one result however they are scheduled.
 
-A batch is split among lanes. In a round each lane has its own users and its own items, so lanes
-never share an embedding row. They exchange only the tower's gradients, and each applies their sum
-to its own copy of the tower. Together they take exactly the step of the whole batch.
+A batch is split among workers. In a round each worker has its own users and its own items, so
+workers never share an embedding row. They exchange only the tower's gradients, and each applies
+their sum to its own copy of the tower. Together they take exactly the step of the whole batch.
 
-A thread normally drives one lane. When the machine is busy and a thread has waited too long for
-another, it leaves, and whichever thread is still running drives both lanes.
+A worker is a share of the work, not a thread. A thread normally drives one worker. When the machine
+is busy and a thread has waited too long for another, it sleeps, and whichever thread is still
+running drives both workers.
 """
 
 import time
@@ -22,8 +23,8 @@ from neuralcf.engines.cpu.network.step import (
     Table,
     find_gradients,
     slot_of,
+    update_batch_rows,
     update_row,
-    update_touched,
 )
 from neuralcf.engines.cpu.network.tower import Tower, transpose_layers, update
 from neuralcf.engines.cpu.simd.matrices import by_rows
@@ -40,31 +41,36 @@ from neuralcf.engines.cpu.simd.memory import (
 from neuralcf.engines.cpu.simd.vector import WIDTH, load, stream
 from neuralcf.engines.cpu.threads import in_parallel
 
-# A lane's signals, far enough apart that no two share a cache line.
-_PUBLISHED, _LOCK, _ATTENDED, _LOSS, _SIGNALS = range(0, 80, 16)
+# The columns of a worker's signals: its next step, its lock, whether its own thread is driving it,
+# and its loss. They are far enough apart that no two share a cache line.
+_PUBLISHED, _LOCK, _HAS_THREAD, _LOSS, _SIGNALS = range(0, 80, 16)
+# A thread that gave up waiting sleeps this long, which frees its core for the late thread.
 _NAP_SECONDS = 0.0005
 
 
 class Learner(NamedTuple):
-    """All that the lanes read and change."""
+    """All the state that the workers read and change."""
 
     table: Table
     tower: Tower
     objective: Objective
     scratch: Scratch
     tower_states: Floats
-    """For each lane: the tower's weights, then their moments."""
+    """For each worker: the tower's weights, then their moments."""
     transposed: Floats
     own_gradients: Floats
     gradients: Floats
-    """For even and for odd steps, so that a lane can write one while others read the other."""
+    """For even and for odd steps, so that a worker can write one while others read the other."""
     optimizer: int
     learning_rate: float
     dense_updates: bool
 
 
 class Round(NamedTuple):
-    """Lane n trains on `samples[starts[n]:starts[n] + sizes[n]]`."""
+    """Samples on which the workers can train without sharing an embedding row.
+
+    Worker n trains on `samples[starts[n]:starts[n] + sizes[n]]`.
+    """
 
     samples: Array
     starts: Offsets
@@ -72,29 +78,30 @@ class Round(NamedTuple):
     batch: int
     user_bounds: Offsets
     item_groups: Array
-    turn: int
-    """Lane n has item group (n + turn) % lanes."""
+    rotation: int
+    """Worker n has item group (n + rotation) % workers."""
     steps_before: int
     key: int
 
 
-def run_steps(learner: Learner, plan: Round, steps: slice, patience: int) -> float:
+def run_steps(learner: Learner, plan: Round, steps: slice, max_spins: int) -> float:
     """Take some of a round's steps, and return the sum of their losses."""
-    lanes = len(plan.starts)
-    signals = aligned(lanes, _SIGNALS, dtype=np.int64)
-    signals[:, _PUBLISHED], signals[:, _ATTENDED] = steps.start, 1
+    workers = len(plan.starts)
+    signals = aligned(workers, _SIGNALS, dtype=np.int64)
+    signals[:, _PUBLISHED] = steps.start
+    signals[:, _HAS_THREAD] = 1
     losses = signals.view(np.float64)[:, _LOSS]
 
-    def attend(lane: int) -> None:
+    def run_thread(worker: int) -> None:
         try:
             while not _drive(
-                learner, plan, steps.start, steps.stop, signals, losses, lane, patience
+                learner, plan, steps.start, steps.stop, signals, losses, worker, max_spins
             ):
                 time.sleep(_NAP_SECONDS)
         finally:
-            signals[lane, _ATTENDED] = 0
+            signals[worker, _HAS_THREAD] = 0
 
-    in_parallel(attend, range(lanes), lanes)
+    in_parallel(run_thread, range(workers), workers)
     return float(losses.sum())
 
 
@@ -106,87 +113,98 @@ def _drive(
     end: int,
     signals: Offsets,
     losses: Array,
-    home: int,
-    patience: int,
+    own_worker: int,
+    max_spins: int,
 ) -> bool:
-    """Drive the home lane and any unattended ones. False if it gave up waiting."""
-    lanes, mode, waited = len(signals), flush_denormals(), 0
-    write_shared(address(signals[home]) + _ATTENDED, 1)
-    while waited < patience:
+    """Drive this thread's worker and any without a thread. Returns False if it gave up waiting."""
+    workers = len(signals)
+    mode = flush_denormals()
+    spins = 0
+    write_shared(address(signals[own_worker]) + _HAS_THREAD, 1)
+    while spins < max_spins:
         step = end + 1
-        for lane in range(lanes):
-            step = min(step, read_shared(address(signals[lane]) + _PUBLISHED))
+        for worker in range(workers):
+            step = min(step, read_shared(address(signals[worker]) + _PUBLISHED))
         if step > end:
             break
-        waited += 1
-        for lane in range(lanes):
-            signal = address(signals[lane])
-            ours = lane == home or not read_shared(signal + _ATTENDED)
-            if ours and read_shared(signal + _PUBLISHED) == step and try_lock(signal + _LOCK):
+        spins += 1
+        for worker in range(workers):
+            signal = address(signals[worker])
+            may_run = worker == own_worker or not read_shared(signal + _HAS_THREAD)
+            if may_run and read_shared(signal + _PUBLISHED) == step and try_lock(signal + _LOCK):
                 if read_shared(signal + _PUBLISHED) == step:
-                    losses[lane] += _advance(learner, plan, lane, step, first, end, signals)
+                    losses[worker] += _advance(learner, plan, worker, step, first, end, signals)
                 write_shared(signal + _LOCK, 0)
-                waited = 0
-    write_shared(address(signals[home]) + _ATTENDED, 0)
+                spins = 0
+    write_shared(address(signals[own_worker]) + _HAS_THREAD, 0)
     restore_float_mode(mode)
-    return waited < patience
+    return spins < max_spins
 
 
 @inlined
-def _share(plan: Round, lane: int, step: int) -> slice:
-    """A lane's samples for a step, in proportion to its part of the round."""
+def _batch_of(plan: Round, worker: int, step: int) -> slice:
+    """Return a worker's samples for a step, in proportion to its part of the round."""
     count = 0
     for size in plan.sizes:
         count += size
-    start, size = plan.starts[lane], plan.sizes[lane]
+    start = plan.starts[worker]
+    size = plan.sizes[worker]
     first, end = min(step * plan.batch, count), min((step + 1) * plan.batch, count)
     return slice(start + first * size // count, start + end * size // count)
 
 
 @compiled
 def _advance(
-    learner: Learner, plan: Round, lane: int, step: int, first: int, end: int, signals: Offsets
+    learner: Learner, plan: Round, worker: int, step: int, first: int, end: int, signals: Offsets
 ) -> float:
-    """Finish the tower's previous step, then do this one. Step `end` only does the finishing."""
+    """Apply the tower's update from the previous step, then take this one. Returns its loss.
+
+    Step `end` only applies the update.
+    """
     table, tower, objective, scratch = learner[:4]
-    lanes, number = len(signals), plan.steps_before + step
-    weights, transposed = address(learner.tower_states[lane]), address(learner.transposed[lane])
+    workers = len(signals)
+    number = plan.steps_before + step
+    weights = address(learner.tower_states[worker])
+    transposed = address(learner.transposed[worker])
     if step > first:
-        shares = by_rows(address(learner.gradients[(step - 1) & 1]), learner.gradients.shape[2])
+        all_gradients = by_rows(
+            address(learner.gradients[(step - 1) & 1]), learner.gradients.shape[2]
+        )
         rule = rule_at(learner.optimizer, learner.learning_rate, number)
-        update(tower, rule, weights, shares, lanes)
+        update(tower, rule, weights, all_gradients, workers)
     if step == end:
-        write_shared(address(signals[lane]) + _PUBLISHED, step + 1)
+        write_shared(address(signals[worker]) + _PUBLISHED, step + 1)
         return 0.0
 
     transpose_layers(tower, weights, transposed)
-    samples = plan.samples[_share(plan, lane, step)]
-    shared = address(learner.gradients[step & 1, lane])
-    gradients = address(learner.own_gradients[lane]) if lanes > 1 else shared
-    key = plan.key + ((step * lanes + lane) << 24)
+    samples = plan.samples[_batch_of(plan, worker, step)]
+    shared = address(learner.gradients[step & 1, worker])
+    gradients = address(learner.own_gradients[worker]) if workers > 1 else shared
+    key = plan.key + ((step * workers + worker) << 24)
     loss, used = find_gradients(
-        table, tower, objective, scratch, lane, samples, weights, transposed, gradients, key
+        table, tower, objective, scratch, worker, samples, weights, transposed, gradients, key
     )
-    if lanes > 1:  # Ordinary stores would wait, line by line, for the other cores to let go.
+    if workers > 1:  # Ordinary stores would wait, line by line, for the other cores to let go.
         for at in range(0, tower.size, WIDTH):
             stream(shared + at, load(gradients + at))
         finish_streams()
     # Published before the embeddings' update, so that the others' wait is hidden behind it.
-    write_shared(address(signals[lane]) + _PUBLISHED, step + 1)
+    write_shared(address(signals[worker]) + _PUBLISHED, step + 1)
 
     rule = rule_at(learner.optimizer, learner.learning_rate, number + 1)
     if learner.dense_updates:
         for row in range(len(table.rows)):
-            if _owns(plan, lane, row, table.n_users):
-                update_row(table, scratch, lane, rule, row, slot_of(table, row), 1.0)
+            if _owns(plan, worker, row, table.n_users):
+                update_row(table, scratch, worker, rule, row, slot_of(table, row), 1.0)
     else:
-        coming = plan.samples[_share(plan, lane, step + 1)]
-        update_touched(table, scratch, lane, rule, used, objective.scale, coming)
+        upcoming = plan.samples[_batch_of(plan, worker, step + 1)]
+        update_batch_rows(table, scratch, worker, rule, used, objective.scale, upcoming)
     return loss
 
 
 @inlined
-def _owns(plan: Round, lane: int, row: int, n_users: int) -> bool:
+def _owns(plan: Round, worker: int, row: int, n_users: int) -> bool:
+    """Return whether a table row belongs to this worker in this round."""
     if row < n_users:
-        return bool(plan.user_bounds[lane] <= row < plan.user_bounds[lane + 1])
-    return bool(plan.item_groups[row - n_users] == (lane + plan.turn) % len(plan.starts))
+        return bool(plan.user_bounds[worker] <= row < plan.user_bounds[worker + 1])
+    return bool(plan.item_groups[row - n_users] == (worker + plan.rotation) % len(plan.starts))

@@ -1,4 +1,4 @@
-"""Picking the items worth scoring in a large catalogue, in time that does not grow with it."""
+"""Candidate generation for a large catalogue, in time that does not grow with it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,63 +13,76 @@ from neuralcf.engines.fields import Field
 from neuralcf.engines.scorer import Scorer
 from neuralcf.timeline import Histories
 
+# Recent items lead the search for candidates, but the floor lets old ones count too.
+_DECAY = 0.9
+_MIN_WEIGHT = np.float32(0.1)
+
 
 class CandidateGenerator(NamedTuple):
+    """Picks each user's candidates by item-to-item similarity and by popularity."""
+
     history_weights: HistoryWeights
     similar: Sparse
     seen: CSR
     by_popularity: Array
+    """All items, the most popular first."""
     size: int
+    """How many unseen neighbours to pick for a user."""
     popular: int
+    """How many of the most popular items every user gets."""
 
     @classmethod
     def over(
         cls, histories: Histories, similar: Sparse, by_popularity: Array, size: int, popular: int
     ) -> "CandidateGenerator":
-        history_weights = HistoryWeights.of(histories, _recent_and_old)
+        """Build a generator for the users with these histories."""
+        history_weights = HistoryWeights.of(histories, _recency_with_floor)
         return cls(history_weights, similar, histories.seen, by_popularity, size, popular)
 
-    def for_cold_start(self, guests: Histories) -> "CandidateGenerator":
+    def for_cold_start(self, histories: Histories) -> "CandidateGenerator":
+        """Return the same generator for the users with these histories."""
         return self._replace(
-            history_weights=self.history_weights.for_cold_start(guests), seen=guests.seen
+            history_weights=self.history_weights.for_cold_start(histories), seen=histories.seen
         )
 
     def pick(self, users: Codes) -> CSR:
-        """The best unseen neighbours of each history, some popular items, and the history."""
-        n_items, seen = len(self.by_popularity), self.seen.take(users)
-        lists, votes = sparse_product(self.history_weights.take(users), self.similar, n_items)
-        best = best_of(votes, lists, n_items, self.size, excluded=seen).items
-        firsts = np.arange(len(users), dtype=np.int64)[:, None] * n_items
-        popular = firsts + self.by_popularity[: self.popular]
-        keys = np.concatenate([(firsts + best)[best >= 0], popular.ravel(), seen.keys(n_items)])
+        """Return each user's best unseen neighbours, some popular items, and the seen items."""
+        n_items = len(self.by_popularity)
+        seen = self.seen.take(users)
+        lists, scores = sparse_product(self.history_weights.take(users), self.similar, n_items)
+        best = best_of(scores, lists, n_items, self.size, excluded=seen).items
+        key_offsets = np.arange(len(users), dtype=np.int64)[:, None] * n_items
+        popular = key_offsets + self.by_popularity[: self.popular]
+        keys = np.concatenate(
+            [(key_offsets + best)[best >= 0], popular.ravel(), seen.keys(n_items)]
+        )
         return self.topped_up(users, CSR.of_keys(keys, len(users), n_items), self.size)
 
     def topped_up(self, users: Codes, picked: CSR, least: int) -> CSR:
-        """With more popular items for each user who has fewer than `least` unseen ones."""
+        """Return `picked`, filled with popular items for users with under `least` unseen ones."""
         seen = self.seen.indptr[users + 1] - self.seen.indptr[users]
-        if not np.count_nonzero(is_short := picked.lengths < seen + least):
+        is_short = picked.lengths < seen + least
+        if not np.count_nonzero(is_short):
             return picked
-        wanted = np.minimum(seen + least, len(self.by_popularity)) * is_short
+        wanted = np.where(is_short, np.minimum(seen + least, len(self.by_popularity)), 0)
         more = np.concatenate([self.by_popularity[:count] for count in wanted])
         return picked.union(CSR.of_lengths(wanted, more), len(self.by_popularity))
 
 
-def _recent_and_old(histories: Histories) -> Sparse:
-    lists, recency = by_recency(0.9, histories)
-    return Sparse(lists, recency + np.float32(0.1))
+def _recency_with_floor(histories: Histories) -> Sparse:
+    lists, recency = by_recency(_DECAY, histories)
+    return Sparse(lists, recency + _MIN_WEIGHT)
 
 
 class CandidateScorer(Scorer):
-    """Any scorer's own scores, of which a ranking needs only a shortlist's."""
+    """Gives the scores of `exact`, but has rankings consider only a generator's candidates."""
 
     uses_candidates = True
 
     def __init__(self, exact: Scorer, candidate_generator: CandidateGenerator) -> None:
-        self.exact, self.candidate_generator, self.n_items = (
-            exact,
-            candidate_generator,
-            exact.n_items,
-        )
+        self.exact = exact
+        self.candidate_generator = candidate_generator
+        self.n_items = exact.n_items
 
     def all(self, users: Codes) -> Floats:
         return self.exact.all(users)
@@ -78,14 +91,13 @@ class CandidateScorer(Scorer):
         return self.exact.listed(users, items)
 
     def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
-        items = self.candidate_generator.topped_up(
-            users, self.candidate_generator.pick(users), least
-        )
+        picked = self.candidate_generator.pick(users)
+        items = self.candidate_generator.topped_up(users, picked, least)
         return items, self.exact.listed(users, items)
 
-    def for_cold_start(self, guests: Histories) -> Scorer:
+    def for_cold_start(self, histories: Histories) -> Scorer:
         return CandidateScorer(
-            self.exact.for_cold_start(guests), self.candidate_generator.for_cold_start(guests)
+            self.exact.for_cold_start(histories), self.candidate_generator.for_cold_start(histories)
         )
 
     def in_context(self, context: Sequence[Field]) -> Scorer:

@@ -1,6 +1,6 @@
-"""Upper bounds on dot products, from a byte for each weight.
+"""Upper bounds on dot products, from item vectors that are quantised to int8.
 
-One user's scores cost the time to read the items' vectors. These are a quarter of the bytes.
+Scoring for one user is limited by the time to read the items, and these are a quarter the size.
 """
 
 import math
@@ -14,27 +14,35 @@ from neuralcf.engines.cpu.simd.memory import address, aligned
 from neuralcf.engines.cpu.simd.vector import WIDTH, load, load_bytes, registers, splat, store
 from neuralcf.engines.cpu.threads import at_once, spans
 
+# The sums that are kept in registers: enough independent ones to hide an instruction's latency.
 _VECTORS = 8
 _PANEL = _VECTORS * WIDTH
-_ROUNDING = 2.0**-22  # Above what each term of a sum of floats can lose, in both kinds of score.
+# More than each term of a float32 sum can lose to rounding, in a bound and in a score together.
+_ROUNDING = 2.0**-22
 
 
 class UpperBounds(NamedTuple):
+    """Quantised item vectors, with the error that quantising made in each."""
+
     levels: Array
     """[panels, columns, items of a panel]. An item's vector is about its levels times its scale."""
     scales: Floats
     errors: Floats
-    """The length of what that leaves out."""
+    """The L2 norm of each item's quantisation error, plus a margin for rounding."""
 
     @classmethod
     def of(cls, items: Floats, columns: int) -> "UpperBounds":
+        """Quantise the first `columns` columns of the items' vectors."""
         panels = -(-len(items) // _PANEL)
         made = cls(aligned(panels, columns, _PANEL, dtype=np.int8), *aligned(2, panels * _PANEL))
-        _round(items, made)
+        _quantise(items, made)
         return made
 
     def above(self, users: Floats, threads: int) -> Floats:
-        """A row for each user, with padding at its end. By Cauchy and Schwarz, no score is more."""
+        """Return a bound on each item's score, in a padded row for each user vector.
+
+        By Cauchy-Schwarz, a score is at most the quantised one plus `|user| * error`.
+        """
         bounds = np.empty((len(users), len(self.scales)), np.float32)
         parts = spans(len(self.levels), -(-len(self.levels) // threads))
         at_once(lambda part: _bound(self, users, part.start, part.stop, bounds), parts)
@@ -42,27 +50,33 @@ class UpperBounds(NamedTuple):
 
 
 @kernel
-def _round(items: Floats, out: UpperBounds) -> None:
+def _quantise(items: Floats, out: UpperBounds) -> None:
     columns = out.levels.shape[1]
     for number in range(len(items)):
-        item, levels = address(items[number]), address(out.levels[number // _PANEL])
-        peak, lost = np.float32(1e-30), 0.0
+        item = address(items[number])
+        levels = address(out.levels[number // _PANEL])
+        peak = np.float32(1e-30)
+        squared_error = 0.0
         for column in range(columns):
             peak = max(peak, abs(item[column]))
-        scale, steps = np.float32(peak / 127), np.float32(127 / peak)
+        scale = np.float32(peak / 127)
+        inverse_scale = np.float32(127 / peak)
         for column in range(columns):
-            level = np.rint(item[column] * steps)
+            level = np.rint(item[column] * inverse_scale)
             levels[column * _PANEL + number % _PANEL] = level
-            lost += (item[column] - np.float64(level) * scale) ** 2
+            squared_error += (item[column] - np.float64(level) * scale) ** 2
         rounding = _ROUNDING * (columns + 4) * math.sqrt(columns) * peak
-        out.scales[number], out.errors[number] = scale, math.sqrt(lost) + rounding
+        out.scales[number] = scale
+        out.errors[number] = math.sqrt(squared_error) + rounding
 
 
 @kernel
 def _bound(items: UpperBounds, users: Floats, first: int, end: int, bounds: Floats) -> None:
-    columns, sums = items.levels.shape[1], registers(_VECTORS)
+    columns = items.levels.shape[1]
+    sums = registers(_VECTORS)
     for number in range(len(users)):
-        user, squares = address(users[number]), 0.0
+        user = address(users[number])
+        squares = 0.0
         for column in range(columns):
             squares += np.float64(user[column]) ** 2
         length = np.float32(math.sqrt(squares))
@@ -76,5 +90,6 @@ def _bound(items: UpperBounds, users: Floats, first: int, end: int, bounds: Floa
                     sums[v] = sums[v] + user[column] * level
             for v in range(_VECTORS):
                 at = panel * _PANEL + v * WIDTH
-                scale, error = load(address(items.scales) + at), load(address(items.errors) + at)
+                scale = load(address(items.scales) + at)
+                error = load(address(items.errors) + at)
                 store(address(bounds[number]) + at, sums[v] * scale + length * error)

@@ -20,32 +20,37 @@ from neuralcf.engines.cpu.simd.vector import (
     total,
 )
 
+# The `floor` of a product without a ReLU.
 NO_FLOOR = np.float32(-np.inf)
+# Rows of the left matrix that are multiplied together, so that they stay in the cache. It is a
+# multiple of every tile's height.
 _ROWS_IN_CACHE = 96
 _SHUFFLES = int(math.log2(WIDTH))
 
 
 class Matrix(NamedTuple):
-    """The value in row r and column c is `data[r * down + c * across]`."""
+    """A strided view. Row r, column c is `data[r * row_step + c * column_step]`."""
 
     data: Pointer
-    down: int
-    across: int
+    row_step: int
+    column_step: int
 
 
 @inlined
 def by_rows(data: Pointer, stride: int) -> Matrix:
+    """Return a row-major view. With a `stride` of 0, one row is broadcast to all."""
     return Matrix(data, integer(stride), integer(1))
 
 
 @inlined
-def flipped(matrix: Matrix) -> Matrix:
-    return Matrix(matrix.data, matrix.across, matrix.down)
+def transposed_view(matrix: Matrix) -> Matrix:
+    """Return the transpose, without moving any data."""
+    return Matrix(matrix.data, matrix.column_step, matrix.row_step)
 
 
 @inlined
 def zeros_like(matrix: Matrix) -> Matrix:
-    """What to pass as `start` for a product that is added to nothing."""
+    """Return the `start` that tells `multiply` to add the product to nothing."""
     return Matrix(matrix.data, integer(0), integer(0))
 
 
@@ -69,17 +74,21 @@ def _strip(rows: int, vectors: int) -> Callable[[_Product, int, int, int], None]
         for top in range(first, end, rows):
             # A tile that overhangs the end does the last row again.
             for r in range(rows):
-                row = start.data + min(top + r, end - 1) * start.down + column
+                row = start.data + min(top + r, end - 1) * start.row_step + column
                 for v in range(vectors):
-                    sums[r * vectors + v] = load(row + v * WIDTH) if start.across else splat(0.0)
+                    sums[r * vectors + v] = (
+                        load(row + v * WIDTH) if start.column_step else splat(0.0)
+                    )
             for k in range(depth):
                 for r in range(rows):
-                    factor = splat(left.data[min(top + r, end - 1) * left.down + k * left.across])
+                    factor = splat(
+                        left.data[min(top + r, end - 1) * left.row_step + k * left.column_step]
+                    )
                     for v in range(vectors):
-                        term = factor * load(right.data + k * right.down + column + v * WIDTH)
+                        term = factor * load(right.data + k * right.row_step + column + v * WIDTH)
                         sums[r * vectors + v] = sums[r * vectors + v] + term
             for r in range(rows):
-                row = out.data + min(top + r, end - 1) * out.down + column
+                row = out.data + min(top + r, end - 1) * out.row_step + column
                 for v in range(vectors):
                     store(row + v * WIDTH, at_least(sums[r * vectors + v], floor))
 
@@ -87,8 +96,11 @@ def _strip(rows: int, vectors: int) -> Callable[[_Product, int, int, int], None]
 
 
 # Twelve sums, their operands and nothing else fit AVX2's sixteen registers.
-_strip_4x3, _strip_6x2, _strip_4x2 = _strip(4, 3), _strip(6, 2), _strip(4, 2)
-_strip_8x1, _strip_1x6 = _strip(8, 1), _strip(1, 6)
+_strip_4x3 = _strip(4, 3)
+_strip_6x2 = _strip(6, 2)
+_strip_4x2 = _strip(4, 2)
+_strip_8x1 = _strip(8, 1)
+_strip_1x6 = _strip(1, 6)
 
 
 @compiled
@@ -100,13 +112,13 @@ def multiply(
     start: Matrix,
     floor: np.float32,
 ) -> None:
-    """out = max(start + left @ right, floor), for `shape` = (rows, depth, columns).
+    """Set `out = max(start + left @ right, floor)`, for `shape` = (rows, depth, columns).
 
-    Only `left` may be flipped, and `columns` is a whole number of vectors.
+    Only `left` may be a `transposed_view`, and `columns` is a whole number of vectors.
     """
     rows, depth, columns = shape
     job = _Product(out, left, right, start, depth, floor)
-    in_sixes = max(0, rows - (0, 7, 8, 3, 4, 0)[rows % 6])  # The rest go in fours.
+    in_sixes = max(0, rows - (0, 7, 8, 3, 4, 0)[rows % 6])  # The other rows go in tiles of four.
     top = column = integer(0)
     while column < columns:
         vectors = (columns - column) // WIDTH
@@ -126,7 +138,7 @@ def multiply(
 
 
 def product(left: Floats, right: Floats) -> Floats:
-    """`left @ right` on this thread. BLAS would leave threads spinning on the other cores."""
+    """Return `left @ right`, computed on this thread. BLAS would leave other threads spinning."""
     columns = right.shape[1]
     wide = aligned(len(right), padded(columns, WIDTH))
     wide[:, :columns] = right
@@ -139,19 +151,21 @@ def product(left: Floats, right: Floats) -> Floats:
 def _multiply_arrays(out: Floats, left: Floats, right: Floats) -> None:
     depth, columns = right.shape
     for top in range(0, len(left), _ROWS_IN_CACHE):
-        rows, result = left[top : top + _ROWS_IN_CACHE], by_rows(address(out[top:]), columns)
+        rows = left[top : top + _ROWS_IN_CACHE]
+        result = by_rows(address(out[top:]), columns)
         factors = by_rows(address(rows), depth), by_rows(address(right), columns)
         multiply(result, *factors, (len(rows), depth, columns), zeros_like(result), NO_FLOOR)
 
 
 @compiled
 def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
-    """Both sizes of `source` are whole numbers of vectors."""
-    square, mixed = registers(WIDTH), registers(WIDTH)
+    """Write the transpose of `source` to `out`. Both sizes are multiples of `WIDTH`."""
+    square = registers(WIDTH)
+    mixed = registers(WIDTH)
     for top in range(0, rows, WIDTH):
         for column in range(0, columns, WIDTH):
             for r in range(WIDTH):
-                square[r] = load(source.data + (top + r) * source.down + column)
+                square[r] = load(source.data + (top + r) * source.row_step + column)
             for _ in range(_SHUFFLES):
                 for r in range(WIDTH // 2):
                     mixed[2 * r] = interleave(square[r], square[r + WIDTH // 2], 0)
@@ -159,11 +173,12 @@ def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
                 for r in range(WIDTH):
                     square[r] = mixed[r]
             for r in range(WIDTH):
-                store(out.data + (column + r) * out.down + top, square[r])
+                store(out.data + (column + r) * out.row_step + top, square[r])
 
 
 @inlined
 def dot(left: Pointer, right: Pointer, size: int) -> np.float32:
+    """Return the dot product of `size` floats. As below, `size` is a multiple of `WIDTH`."""
     sums = splat(0.0)
     for at in range(0, size, WIDTH):
         sums = sums + load(left + at) * load(right + at)
@@ -172,17 +187,20 @@ def dot(left: Pointer, right: Pointer, size: int) -> np.float32:
 
 @inlined
 def add_scaled(out: Pointer, source: Pointer, scale: np.float32, size: int) -> None:
+    """Add `scale * source` to `size` floats of `out`."""
     for at in range(0, size, WIDTH):
         store(out + at, load(out + at) + scale * load(source + at))
 
 
 @inlined
 def copy(out: Pointer, source: Pointer, size: int) -> None:
+    """Copy `size` floats from `source` to `out`."""
     for at in range(0, size, WIDTH):
         store(out + at, load(source + at))
 
 
 @inlined
 def clear(out: Pointer, size: int) -> None:
+    """Set `size` floats to zero."""
     for at in range(0, size, WIDTH):
         store(out + at, splat(0.0))

@@ -26,21 +26,23 @@ LINE = 16
 
 _INT32 = ir.IntType(32)
 _IS_X86 = platform.machine().lower() in {"x86_64", "amd64"}
+# The flush-to-zero and denormals-are-zero bits of x86's MXCSR register.
 _FLUSH_DENORMALS = 0x8040
 _THREAD = threading.local()
 
 
 def padded(width: int, unit: int) -> int:
+    """Round `width` up to a multiple of `unit`."""
     return -(-width // unit) * unit
 
 
 def row_stride(width: int) -> int:
-    """An odd number of cache lines, so that a column does not crowd into a few cache sets."""
+    """Pad a wide row to an odd number of cache lines, so that a column spreads over cache sets."""
     return width if width <= 2 * LINE else (padded(width, LINE) // LINE | 1) * LINE
 
 
 def aligned(*shape: int, dtype: Any = np.float32) -> Array:
-    """Zeros that start on a cache line."""
+    """Return an array of zeros that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
@@ -48,7 +50,10 @@ def aligned(*shape: int, dtype: Any = np.float32) -> Array:
 
 
 def borrowed_zeros(size: int, dtype: Any) -> Array:
-    """This thread's own, for one kernel that leaves them zero. Clearing new ones costs more."""
+    """Return this thread's reusable array of zeros, which saves clearing a new one.
+
+    The kernel that borrows it must leave it all zeros again.
+    """
     size *= np.dtype(dtype).itemsize
     if len(getattr(_THREAD, "zeros", ())) <= size:
         _THREAD.zeros = np.zeros(size + 1, np.uint8)
@@ -56,17 +61,18 @@ def borrowed_zeros(size: int, dtype: Any) -> Array:
 
 
 def instruction(typer: Any) -> Any:
-    """Declare a function that compiled code calls and that is written in LLVM's terms."""
+    """Declare a Numba intrinsic: a function for compiled code that is written in LLVM IR."""
     return intrinsic(prefer_literal=True)(typer)
 
 
 def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    """Emit a call to the LLVM intrinsic `name`, and return its result."""
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 class PointerType(types.CPointer):  # type: ignore[misc]
-    """Our own kind of pointer, so that its arithmetic is defined for no one else's."""
+    """A pointer type of our own, so that defining `+` on it affects no other Numba code."""
 
 
 register_model(PointerType)(models.PointerModel)
@@ -91,7 +97,7 @@ lower_builtin(operator.add, PointerType, types.Integer)(_lower_shift)
 
 @instruction
 def address(_: Any, array: Any) -> Any:
-    """A pointer to the first value of an array."""
+    """Return a pointer to the first value of an array."""
 
     def emit(context: Any, builder: Any, __: Any, arguments: Any) -> Any:
         return context.make_array(array)(context, builder, arguments[0]).data
@@ -101,20 +107,12 @@ def address(_: Any, array: Any) -> Any:
 
 @instruction
 def integer(_: Any, value: Any) -> Any:
-    """A 64-bit integer. Numba would compile a function anew for each constant passed to it."""
-    return types.int64(value), lambda context, b, __, given: context.cast(
-        b, *given, value, types.int64
-    )
+    """Cast to int64. Numba would compile a function anew for each literal that is passed to it."""
 
+    def emit(context: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return context.cast(builder, arguments[0], value, types.int64)
 
-@instruction
-def word_at(_: Any, pointer: Any) -> Any:
-    """Eight bytes from any address."""
-
-    def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
-        return builder.load(builder.bitcast(arguments[0], ir.IntType(64).as_pointer()), align=1)
-
-    return types.uint64(pointer), emit
+    return types.int64(value), emit
 
 
 @instruction
@@ -123,7 +121,9 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
         place = builder.bitcast(arguments[0], cgutils.voidptr_t)
-        reading, keep, data = _INT32(0), _INT32(3), _INT32(1)
+        reading = _INT32(0)
+        keep = _INT32(3)
+        data = _INT32(1)
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, reading, keep, data)
 
     return types.void(pointer), emit
@@ -131,6 +131,7 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
 @inlined
 def prefetch_all(floats: Pointer, count: int) -> None:
+    """Prefetch every cache line of `count` floats."""
     for at in range(0, count, LINE):
         prefetch(floats + at)
     prefetch(floats + (count - 1))
@@ -138,6 +139,8 @@ def prefetch_all(floats: Pointer, count: int) -> None:
 
 @instruction
 def finish_streams(_: Any) -> Any:
+    """Fence the non-temporal stores of `vector.stream`, so that other cores see them."""
+
     def emit(__: Any, builder: Any, ___: Any, ____: Any) -> None:
         if _IS_X86:  # Elsewhere `write_shared` orders them, like any other store.
             call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
@@ -147,7 +150,7 @@ def finish_streams(_: Any) -> Any:
 
 @instruction
 def choose(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
-    """A choice between integers that is too random to predict, so it must not become a branch."""
+    """Select between two integers without a branch, for a condition too random to predict."""
 
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
         chosen = builder.select(*arguments)
@@ -159,7 +162,7 @@ def choose(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
 
 @instruction
 def read_shared(_: Any, pointer: Any) -> Any:
-    """Read a counter, and see all that its writer wrote before it."""
+    """Load a counter atomically (acquire), and so see all that its writer wrote before it."""
 
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
         return builder.load_atomic(arguments[0], "acquire", 8)
@@ -169,6 +172,8 @@ def read_shared(_: Any, pointer: Any) -> Any:
 
 @instruction
 def write_shared(_: Any, pointer: Any, value: Any) -> Any:
+    """Store a counter atomically (release), for `read_shared` on another thread."""
+
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
         builder.store_atomic(arguments[1], arguments[0], "release", 8)
 
@@ -177,7 +182,7 @@ def write_shared(_: Any, pointer: Any, value: Any) -> Any:
 
 @instruction
 def try_lock(_: Any, pointer: Any) -> Any:
-    """Turn a 0 into a 1, and say whether this thread was the one to do it."""
+    """Atomically turn a 0 into a 1. Returns whether this thread was the one to do it."""
 
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
         free, held = ir.IntType(64)(0), ir.IntType(64)(1)
@@ -196,7 +201,7 @@ def _float_mode(builder: Any, operation: str, mode: Any) -> Any:
 
 @instruction
 def flush_denormals(_: Any) -> Any:
-    """Take tiny floats as zero on this thread. Returns the mode for `restore_float_mode`."""
+    """Treat denormal floats as zero on this thread. Returns the mode for `restore_float_mode`."""
 
     def emit(__: Any, builder: Any, ___: Any, ____: Any) -> Any:
         before = _float_mode(builder, "stmxcsr", _INT32(0))
@@ -208,6 +213,8 @@ def flush_denormals(_: Any) -> Any:
 
 @instruction
 def restore_float_mode(_: Any, mode: Any) -> Any:
+    """Restore the floating-point mode that `flush_denormals` returned."""
+
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
         _float_mode(builder, "ldmxcsr", arguments[0])
 

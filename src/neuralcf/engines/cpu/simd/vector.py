@@ -1,4 +1,4 @@
-"""A value that fills one vector register, with the arithmetic of a float.
+"""A SIMD vector of floats for Numba, with the arithmetic operators of a float.
 
 Numba's own loops vectorise badly at the widths of these networks. LLVM lowers this type to AVX-512,
 AVX2, SSE or NEON, whichever the processor has.
@@ -36,7 +36,7 @@ register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager,
 
 
 def _vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """The arguments as vectors: a plain number stands for that number in every place."""
+    """Return the arguments as vectors, broadcasting any scalar."""
 
     def widen(value: Any, kind: Any) -> Any:
         if kind == _VECTOR:
@@ -77,17 +77,19 @@ def _elementwise(rule: Any, *kinds: Any) -> Any:
 
 @instruction
 def splat(_: Any, number: Any) -> Any:
+    """Return a vector with `number` in every element."""
     return _elementwise(lambda __, vector: vector, number)
 
 
 @instruction
 def sqrt(_: Any, vector: Any) -> Any:
+    """Return the square root of each element."""
     return _elementwise(lambda b, x: call_llvm(b, f"llvm.sqrt.v{WIDTH}f32", _FLOATS, x), vector)
 
 
 @instruction
 def if_below(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`then` where `left < right`, else `otherwise`."""
+    """Return `then` where `left < right`, and `otherwise` elsewhere."""
 
     def rule(builder: Any, *values: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
@@ -117,7 +119,7 @@ def _reduction(combine: Any) -> Any:
     def typer(_: Any, vector: Any) -> Any:
         def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
             values = arguments[0]
-            for distance in (8, 4, 2, 1)[WIDTH < 16 :]:
+            for distance in (8, 4, 2, 1) if WIDTH == 16 else (4, 2, 1):
                 partners = _INTEGERS([place ^ distance for place in range(WIDTH)])
                 values = combine(builder, values, builder.shuffle_vector(values, values, partners))
             return builder.extract_element(values, _INT32(0))
@@ -133,13 +135,15 @@ greatest = _reduction(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
 
 
 @instruction
-def any_reaches(_: Any, vector: Any, bar: Any) -> Any:
+def any_reaches(_: Any, vector: Any, threshold: Any) -> Any:
+    """Return whether any element is at least `threshold`."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         reached = builder.fcmp_ordered(">=", *_vectors(context, builder, signature, arguments))
         bits = ir.IntType(WIDTH)
         return builder.icmp_unsigned("!=", builder.bitcast(reached, bits), bits(0))
 
-    return types.boolean(vector, bar), emit
+    return types.boolean(vector, threshold), emit
 
 
 @instruction
@@ -152,6 +156,8 @@ def interleave(_: Any, left: Any, right: Any, half: Any) -> Any:
 
 @instruction
 def load(_: Any, pointer: Any) -> Any:
+    """Load a vector from an address, which need not be aligned."""
+
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
         return builder.load(builder.bitcast(arguments[0], _FLOATS.as_pointer()), align=4)
 
@@ -160,7 +166,7 @@ def load(_: Any, pointer: Any) -> Any:
 
 @instruction
 def load_bytes(_: Any, pointer: Any) -> Any:
-    """Signed bytes, as floats."""
+    """Load `WIDTH` signed bytes as a vector of floats."""
 
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> Any:
         place = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(8), WIDTH).as_pointer())
@@ -171,6 +177,8 @@ def load_bytes(_: Any, pointer: Any) -> Any:
 
 @instruction
 def store(_: Any, pointer: Any, vector: Any) -> Any:
+    """Store a vector at an address, which need not be aligned."""
+
     def emit(__: Any, builder: Any, ___: Any, arguments: Any) -> None:
         builder.store(arguments[1], builder.bitcast(arguments[0], _FLOATS.as_pointer()), align=4)
 
@@ -191,25 +199,26 @@ def stream(_: Any, pointer: Any, vector: Any) -> Any:
 
 @instruction
 def registers(_: Any, count: Any) -> Any:
-    """Room for vectors, which LLVM keeps in registers once it has unrolled the loops over it."""
+    """Allocate `count` vectors, which LLVM keeps in registers once it unrolls the loops on them."""
 
     def emit(__: Any, builder: Any, ___: Any, ____: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value))
-        return builder.bitcast(room, _FLOATS.as_pointer())
+        storage = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value))
+        return builder.bitcast(storage, _FLOATS.as_pointer())
 
     return PointerType(_VECTOR)(count), emit
 
 
 @inlined
 def at_least(vector: Vector, floor: Any) -> Vector:
-    """The greater of the two. A NaN in `vector` stays, so that a breakdown is noticed."""
+    """Return the elementwise maximum. A NaN in `vector` stays, so that divergence is noticed."""
     return if_below(vector, floor, floor, vector)
 
 
 @inlined
 def exp(x: Vector) -> Vector:
+    """Return e to the power of each element, clamped to the range of float32."""
     x = at_least(if_below(87.0, x, 87.0, x), -87.0)  # The range of a 32-bit float.
-    rounder = 1.5 * 2.0**23  # A float this large has no room for a fraction.
+    rounder = 1.5 * 2.0**23  # A float this large has no bits left for a fraction.
     whole = (x * (1 / math.log(2)) + rounder) - rounder
     rest = x - whole * 0.693359375 + whole * 2.12194440e-4  # log(2), in two parts for precision.
     series = 1 / 24 + rest * (1 / 120 + rest * (1 / 720))
@@ -219,7 +228,7 @@ def exp(x: Vector) -> Vector:
 
 @inlined
 def log1p(x: Vector) -> Vector:
-    """log(1 + x) for x from 0 to 1, by the series of 2 atanh(x / (2 + x))."""
+    """Return log(1 + x) for x from 0 to 1, by the series of 2 atanh(x / (2 + x))."""
     z = x / (2.0 + x)
     zz = z * z
     return z * (2.0 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7 + zz * (2 / 9 + zz * (2 / 11))))))
@@ -227,6 +236,7 @@ def log1p(x: Vector) -> Vector:
 
 @inlined
 def asinh(x: Vector) -> Vector:
+    """Return the inverse hyperbolic sine of each element."""
     grown = at_least(x, 0.0 - x) + sqrt(x * x + 1.0)
     whole = _exponent(grown)
     size = whole * math.log(2) + log1p(grown * _power_of_two(0.0 - whole) - 1.0)

@@ -7,15 +7,18 @@ from neuralcf.engines.torch.related.fm import OverFields, perceptron
 
 
 class AFM(OverFields):
+    """FM with an attention weight on each pair of fields."""
+
     def __init__(self, factors: int, attention: int, dropout: float) -> None:
         super().__init__()
-        self.attention, self.drop = perceptron([factors, attention], 0), nn.Dropout(dropout)
+        self.attention = perceptron([factors, attention], 0)
+        self.drop = nn.Dropout(dropout)
         self.projection = nn.Parameter(torch.ones(factors))  # So that it starts as FM.
 
-    def together(self, v: Tensor) -> Tensor:
+    def interactions(self, v: Tensor) -> Tensor:
         fields = v.unbind(1)
         pairs = torch.stack([a * b for n, a in enumerate(fields) for b in fields[:n]], 1)
         if len(fields) > 2:  # A lone pair gets all the attention.
-            shares = self.attention(pairs).view(pairs.shape[:2]).softmax(1)  # [B, pairs]
-            pairs = shares[:, :, None] * pairs  # [B, pairs, factors]
+            attention = self.attention(pairs).view(pairs.shape[:2]).softmax(1)  # [B, pairs]
+            pairs = attention[:, :, None] * pairs  # [B, pairs, factors]
         return torch.mv(self.drop(pairs.sum(1)), self.projection)

@@ -9,9 +9,11 @@ from neuralcf.engines.torch.related.fm import FM, perceptron
 
 
 class DeepFM(FM):
+    """FM plus an MLP on the concatenated embeddings."""
+
     def __init__(self, fields: int, factors: int, layers: Sequence[int], dropout: float) -> None:
         super().__init__()
         self.deep = perceptron([fields * factors, *layers], dropout)
 
-    def together(self, v: Tensor) -> Tensor:
-        return torch.add(super().together(v), self.deep(v.flatten(1)))
+    def interactions(self, v: Tensor) -> Tensor:
+        return torch.add(super().interactions(v), self.deep(v.flatten(1)))

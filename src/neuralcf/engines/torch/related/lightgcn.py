@@ -6,11 +6,13 @@ from neuralcf.engines.torch.graph import GraphEncoder, symmetric
 
 
 class LightGCN(GraphEncoder):
+    """Propagates by linear smoothing, with no weights besides the embeddings."""
+
     def propagate(self, nodes: Tensor) -> Tensor:
         return symmetric(self._mean, nodes)  # [users + items, factors]
 
     def _mean(self, nodes: Tensor) -> Tensor:
-        """By Horner's rule and in place, since fresh memory costs as much as the arithmetic."""
+        """Return the mean over layers, by Horner's rule and in place to save allocations."""
         total = nodes
         for _ in range(self.depth):
             total = self.from_neighbours(total).add_(nodes)

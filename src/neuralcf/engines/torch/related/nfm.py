@@ -8,10 +8,13 @@ from neuralcf.engines.torch.related.fm import OverFields, pairwise_products, per
 
 
 class NFM(OverFields):
+    """An MLP on the bi-interaction pooling of the fields."""
+
     def __init__(self, factors: int, layers: Sequence[int], dropout: float) -> None:
         super().__init__()
-        self.drop, self.deep = nn.Dropout(dropout), perceptron([factors, *layers], 0)
+        self.drop = nn.Dropout(dropout)
+        self.deep = perceptron([factors, *layers], 0)
 
-    def together(self, v: Tensor) -> Tensor:
+    def interactions(self, v: Tensor) -> Tensor:
         pooled = self.drop(pairwise_products(v))  # [B, factors]
         return self.deep(pooled)  # type: ignore[no-any-return]

@@ -8,10 +8,12 @@ from neuralcf.engines.torch.graph import GraphEncoder
 
 
 class NGCF(GraphEncoder):
+    """Propagates through learned layers, and concatenates every layer's embeddings."""
+
     def __init__(
-        self, sizes: tuple[int, int], factors: int, spread: float, depth: int, dropout: float
+        self, sizes: tuple[int, int], factors: int, std: float, depth: int, dropout: float
     ) -> None:
-        super().__init__(sizes, factors, spread, depth)
+        super().__init__(sizes, factors, std, depth)
         self.sums = nn.ModuleList(nn.Linear(factors, factors) for _ in range(depth))
         self.products = nn.ModuleList(nn.Linear(factors, factors) for _ in range(depth))
         self.drop = nn.Dropout(dropout)

@@ -36,7 +36,7 @@ def attended(w, v, products):
 
 
 @pytest.mark.parametrize(
-    ("module", "together"),
+    ("module", "interactions"),
     [
         (fm.FM(), lambda w, v, products: sum(product.sum() for product in products)),
         (
@@ -48,14 +48,14 @@ def attended(w, v, products):
     ],
     ids=["fm", "deepfm", "nfm", "afm"],
 )
-def test_models_over_fields(module, together):
+def test_models_over_fields(module, interactions):
     module, w = randomised(module)
     rows = np.random.default_rng(0).standard_normal((7, FIELDS, FACTORS + 1), np.float32)
     expected = []
     for fields in rows:
         v = list(fields[:, :-1])
         products = [a * b for a, b in combinations(v, 2)]
-        expected.append(w["bias"][0] + fields[:, -1].sum() + together(w, v, products))
+        expected.append(w["bias"][0] + fields[:, -1].sum() + interactions(w, v, products))
     scores = module(torch.tensor(rows[:, :3]), torch.tensor(rows[:, 3:]))
     assert scores.tolist() == pytest.approx(expected, rel=1e-4, abs=1e-4)
 
@@ -98,11 +98,11 @@ def test_graph_encoders(name):
     assert torch.autograd.gradcheck(encoder.propagate, nodes)
 
 
-def test_a_graph_node_pays_for_each_use_even_at_zero():
+def test_a_graph_node_is_penalised_for_each_use_even_at_zero():
     encoder = lightgcn.LightGCN((3, 2), 2, 1, 1)
     with torch.no_grad():
         encoder.user.weight[:] = torch.tensor([[3.0, 4], [0, 0], [1, 1]])
-    paying, _ = encoder(torch.tensor([0, 0, 1]), torch.tensor([0, 1, 1])).paying
-    (cost := paying.square().sum()).backward()
+    regularised, _ = encoder(torch.tensor([0, 0, 1]), torch.tensor([0, 1, 1])).regularised
+    (cost := regularised.square().sum()).backward()
     assert cost.item() == pytest.approx(2 * 25)
     np.testing.assert_allclose(encoder.user.weight.grad, [[12, 16], [0, 0], [0, 0]], rtol=1e-6)

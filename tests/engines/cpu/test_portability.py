@@ -23,7 +23,7 @@ def test_a_generic_processor_compiles_once_says_so_and_learns(tmp_path):
     first, second = (
         subprocess.run(
             [sys.executable, "-c", PROGRAM],
-            cwd=Path(__file__).parents[2],
+            cwd=Path(__file__).parents[3],
             env=variables,
             capture_output=True,
             text=True,

@@ -14,7 +14,7 @@ from neuralcf.engines.network import Recipe
 from neuralcf.engines.torch import sampling
 from neuralcf.errors import NeuralCFError
 
-from .gpu_support import DEVICE, needs_cuda
+from ..gpu_support import DEVICE, needs_cuda
 
 ITEMS = 6
 HISTORIES = [[0, 1, 5], [], [2], [0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5], [0, 3]]
@@ -24,18 +24,18 @@ POSITIVES = list(zip(SEEN.rows, SEEN.indices, CONFIDENCES, strict=True))
 
 
 def epoch(seed=0, **settings):
-    """Rows of (user, item, weight), and then the rival if there is one."""
+    """Rows of (user, item, weight), and then the negative if there is one."""
     sampler = sampling.Sampler(SEEN, CONFIDENCES, ITEMS, Recipe(**settings), DEVICE)
     rows = []
-    for users, items, rivals, weights in sampler.epoch(np.random.default_rng(seed)):
-        columns = [users, items, weights, *([] if rivals is None else [rivals])]
+    for users, items, negatives, weights in sampler.epoch(np.random.default_rng(seed)):
+        columns = [users, items, weights, *([] if negatives is None else [negatives])]
         rows += zip(*(column.tolist() for column in columns), strict=True)
     return rows
 
 
 @pytest.mark.parametrize("chunk", [1, 40, 2**24])
 def test_each_positive_comes_once_with_its_negatives(chunk, monkeypatch):
-    monkeypatch.setattr(sampling, "_ROWS_A_CHUNK", chunk)
+    monkeypatch.setattr(sampling, "_ROWS_PER_CHUNK", chunk)
     rows = epoch()
     assert sorted(row for row in rows if row[2] > 0) == POSITIVES
     assert Counter(row[0] for row in rows if row[2] == -1) == {0: 12, 2: 4, 4: 20, 5: 8}
@@ -52,10 +52,10 @@ def test_negatives_are_even_among_the_items_allowed(unseen):
         assert counts == pytest.approx(expected, rel=0.2)
 
 
-def test_pairwise_rows_have_an_unseen_rival():
+def test_pairwise_rows_have_an_unseen_negative():
     rows = epoch(loss="bpr", negatives=3)
     assert Counter(row[:3] for row in rows) == {row: 3 for row in POSITIVES if row[0] != 3}
-    assert all(rival in set(range(ITEMS)) - set(HISTORIES[user]) for user, *_, rival in rows)
+    assert all(negative in set(range(ITEMS)) - set(HISTORIES[user]) for user, *_, negative in rows)
 
 
 def test_the_generator_decides_the_epoch():

@@ -14,23 +14,23 @@ from neuralcf.engines.network import EPSILON, RMSPROP_DECAY, Network, Recipe
 from neuralcf.engines.torch.networks import NCF
 from neuralcf.engines.torch.objective import pairwise_losses, penalty, pointwise_losses
 
-from ..helpers import NETWORKS, random_weights, splitmix_below
+from ....helpers import NETWORKS, random_weights, splitmix_below
 
 USERS, ITEMS = 12, 30
 NEUMF = NETWORKS["odd widths"]
 
 
-def make_round(count, batch, lanes, random):
-    """Few users and items, so that every batch repeats rows. Lanes are unequal."""
-    lane = np.sort(random.integers(lanes, size=count))
+def make_round(count, batch, workers, random):
+    """Few users and items, so that every batch repeats rows. Workers are unequal."""
+    worker = np.sort(random.integers(workers, size=count))
     samples = np.zeros(count, SAMPLE)
-    samples["user"] = lane * (USERS // lanes) + random.integers(USERS // lanes, size=count)
-    for column in "item", "rival":
-        samples[column] = random.integers(ITEMS // lanes, size=count) * lanes + lane
+    samples["user"] = worker * (USERS // workers) + random.integers(USERS // workers, size=count)
+    for column in "item", "negative":
+        samples[column] = random.integers(ITEMS // workers, size=count) * workers + worker
     samples["weight"] = random.choice([-1, -1, 1, 2.5], count)
-    sizes = np.bincount(lane, minlength=lanes)
-    bounds = np.arange(lanes + 1) * (USERS // lanes)
-    groups = (np.arange(ITEMS) % lanes).astype(np.uint8)
+    sizes = np.bincount(worker, minlength=workers)
+    bounds = np.arange(workers + 1) * (USERS // workers)
+    groups = (np.arange(ITEMS) % workers).astype(np.uint8)
     return Round(samples, np.cumsum(sizes) - sizes, sizes, batch, bounds, groups, 0, 0, 77)
 
 
@@ -54,12 +54,12 @@ def torch_optimizer(recipe, parameters):
     }[recipe.optimizer]()
 
 
-def step_only_touched_rows(model, optimizer, touched):
+def sparse_step(model, optimizer, batch_rows):
     """PyTorch's step, with the rows outside the batch and their moments then put back."""
     kept = []
     for name, weight in model.weights.items():
-        if (side := name.split("_")[0]) in touched:
-            idle = ~torch.isin(torch.arange(len(weight)), touched[side])
+        if (side := name.split("_")[0]) in batch_rows:
+            idle = ~torch.isin(torch.arange(len(weight)), batch_rows[side])
             moments = [one for key, one in optimizer.state[weight].items() if key != "step"]
             kept += [(tensor.data, idle, tensor.data[idle]) for tensor in (weight, *moments)]
     optimizer.step()
@@ -71,9 +71,11 @@ def train_in_torch(network, recipe, weights, plan, masks=()):
     model = NCF(network, weights).double()
     optimizer, summed = torch_optimizer(recipe, list(model.parameters())), 0
     for batch in batches(plan):
-        users, items, rivals, signed = (torch.tensor(batch[name].copy()) for name in SAMPLE.names)
+        users, items, negatives, signed = (
+            torch.tensor(batch[name].copy()) for name in SAMPLE.names
+        )
         if recipe.loss == "bpr":
-            users, items = users.repeat(2), torch.cat([items, rivals])
+            users, items = users.repeat(2), torch.cat([items, negatives])
             losses = pairwise_losses(recipe, *model(users, items).chunk(2))
         else:
             losses = pointwise_losses(recipe, model(users, items, masks), (signed > 0).double())
@@ -81,18 +83,18 @@ def train_in_torch(network, recipe, weights, plan, masks=()):
         summed += loss.item()
         optimizer.zero_grad()
         (loss + penalty(model, recipe, users, items, plan.batch)).backward()
-        touched = {} if recipe.dense_updates else {"user": users, "item": items}
-        step_only_touched_rows(model, optimizer, touched)
+        batch_rows = {} if recipe.dense_updates else {"user": users, "item": items}
+        sparse_step(model, optimizer, batch_rows)
     return summed, {name: weight.detach().numpy() for name, weight in model.weights.items()}
 
 
-def assert_same_training(network, recipe, count, lanes=1, masks_of=lambda *_: (), scale=1):
+def assert_same_training(network, recipe, count, workers=1, masks_of=lambda *_: (), scale=1):
     random = np.random.default_rng(5)
     start = random_weights(network, USERS, ITEMS, random)
     start["output_bias"] *= scale
-    trainer = NetworkTrainer(network, recipe, USERS, ITEMS, lanes, random)
+    trainer = NetworkTrainer(network, recipe, USERS, ITEMS, workers, random)
     trainer.load(start)
-    plan = make_round(count, trainer.batch, lanes, random)
+    plan = make_round(count, trainer.batch, workers, random)
     loss = trainer.train(plan, lambda _: None)
     expected_loss, expected = train_in_torch(network, recipe, start, plan, masks_of(trainer, plan))
     assert loss == pytest.approx(expected_loss, rel=1e-4)
@@ -125,9 +127,9 @@ def test_gradients_far_out_in_the_tails(output):
 
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad", "rmsprop", "sgd"])
 @pytest.mark.parametrize("dense_updates", [False, True])
-@pytest.mark.parametrize("lanes", [1, 3])
+@pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize("name", ["odd widths", "mf"])
-def test_steps_with_l2_and_a_short_last_batch(optimizer, dense_updates, lanes, name):
+def test_steps_with_l2_and_a_short_last_batch(optimizer, dense_updates, workers, name):
     recipe = Recipe(
         optimizer=optimizer,
         learning_rate=0.01,
@@ -137,12 +139,12 @@ def test_steps_with_l2_and_a_short_last_batch(optimizer, dense_updates, lanes, n
         hidden_l2=(0.05, 0.06, 0.07),
         dense_updates=dense_updates,
     )
-    assert_same_training(NETWORKS[name], recipe, 16 * 6 + 2, lanes)
+    assert_same_training(NETWORKS[name], recipe, 16 * 6 + 2, workers)
 
 
 @pytest.mark.parametrize("loss", ["log", "bpr"])
-def test_lanes_take_the_step_of_the_whole_batch(loss):
-    assert_same_training(NEUMF, replace(ONE_STEP, loss=loss, learning_rate=0.1), 1001, lanes=2)
+def test_workers_take_the_step_of_the_whole_batch(loss):
+    assert_same_training(NEUMF, replace(ONE_STEP, loss=loss, learning_rate=0.1), 1001, workers=2)
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid"])
@@ -167,7 +169,7 @@ def test_dropout_keeps_the_mean():
 
 
 def test_one_step_by_hand():
-    """Score 0.5 * 2 = 1, so the log loss of a positive is 0.3133 and its slope -0.2689."""
+    """Score 0.5 * 2 = 1, so the log loss of a positive is 0.3133 and its gradient -0.2689."""
     network, random = Network(factors=1, plain_sum=True), np.random.default_rng(0)
     trainer = NetworkTrainer(network, replace(ONE_STEP, batch_size=1), USERS, ITEMS, 1, random)
     trainer.load({"user_factors": 0.5, "item_factors": 2.0, "output_bias": 0.0})

@@ -1,4 +1,4 @@
-"""Joining and leaving a team. The members run this file, and assert for themselves."""
+"""Joining and leaving a process group. The ranks run this file, and assert for themselves."""
 
 import faulthandler
 import time
@@ -12,14 +12,14 @@ import torch.distributed as dist
 
 from neuralcf.engines.process_group import process_group
 
-from .test_autograd import torchrun
+from .test_trainer import torchrun
 
 THREADS = Path("/proc/self/task")
 
 
 @pytest.mark.skipif(not THREADS.exists(), reason="finds the threads in /proc")
-def test_members_join_and_leave_cleanly():
-    process = torchrun(__name__, cwd=Path(__file__).parents[2], stdout=PIPE, stderr=PIPE)
+def test_ranks_join_and_leave_cleanly():
+    process = torchrun(__name__, cwd=Path(__file__).parents[3], stdout=PIPE, stderr=PIPE)
     out, err = process.communicate()
     assert (process.returncode, out.count("left cleanly")) == (0, 2), err
 

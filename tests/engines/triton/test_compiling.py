@@ -19,7 +19,7 @@ CASES = [
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 def test_narrow_and_wide_kernels_compile_and_fit_in_shared_memory(tmp_path):
     settings = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, Path(__file__).with_name("gpu_compile.py"), json.dumps(CASES)]
+    command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), json.dumps(CASES)]
     done = subprocess.run(command, capture_output=True, text=True, env=settings)
     assert done.returncode == 0, done.stderr
     found = [json.loads(line) for line in done.stdout.splitlines()]

@@ -8,9 +8,9 @@ import pytest
 from neuralcf.arrays import CSR
 from neuralcf.engines.network import Network, Recipe
 
-from ..helpers import NETWORKS, random_weights
-from .gpu_support import DEVICE, ON_CUDA, needs_cuda
-from .test_training_step import ITEMS, NEUMF, USERS, make_round, train_in_torch
+from ...helpers import NETWORKS, random_weights
+from ..cpu.network.test_step import ITEMS, NEUMF, USERS, make_round, train_in_torch
+from ..gpu_support import DEVICE, ON_CUDA, needs_cuda
 
 pytest.importorskip("triton", reason="Triton is not installed")
 
@@ -84,9 +84,9 @@ def test_gradients_far_out_in_the_tails(output, scale):
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad", "rmsprop", "sgd"])
-@pytest.mark.parametrize("batch", [12, 24], ids=["by members", "by a sweep"])
+@pytest.mark.parametrize("batch", [12, 24], ids=["by batch rows", "by a sweep"])
 def test_steps_with_l2_and_a_short_last_batch(optimizer, batch, monkeypatch):
-    monkeypatch.setattr(fused, "_MOST_STEPS_A_REPLAY", 2)
+    monkeypatch.setattr(fused, "_MAX_STEPS_PER_REPLAY", 2)
     recipe = replace(PENALISED, optimizer=optimizer, batch_size=batch)
     assert_same_training(SMALL, recipe, batch * 4 + 2)
 
@@ -106,7 +106,7 @@ def test_a_wide_tower_over_several_steps():
 @pytest.mark.parametrize("batch", [256, 4096, 65_536])
 @pytest.mark.parametrize("name", ["neumf", "wide"])
 def test_replays_with_many_programs_racing_for_few_rows(name, batch, monkeypatch):
-    monkeypatch.setattr(fused, "_MOST_STEPS_A_REPLAY", 2)
+    monkeypatch.setattr(fused, "_MAX_STEPS_PER_REPLAY", 2)
     network = replace(NETWORKS[name], activation="tanh")
     assert_same_training(network, replace(PENALISED, batch_size=batch), 7 * batch + 5)
 

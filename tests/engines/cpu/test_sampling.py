@@ -7,14 +7,13 @@ from scipy.stats import chisquare, spearmanr
 from neuralcf.arrays import CSR
 from neuralcf.engines.cpu.network.trainer import NetworkTrainer
 from neuralcf.engines.cpu.sampling import distinct_unseen
-from neuralcf.engines.cpu.shuffle import shuffle
 from neuralcf.engines.network import Network, Recipe
 
 
-def epoch_of(marks, lanes, random, **recipe):
+def epoch_of(marks, workers, random, **recipe):
     """Each round's cells, for users whose seen items are marked."""
     seen, recipe = CSR.grouped(*np.nonzero(marks), len(marks)), Recipe(**recipe)
-    trainer = NetworkTrainer(Network(factors=1), recipe, *marks.shape, lanes, random)
+    trainer = NetworkTrainer(Network(factors=1), recipe, *marks.shape, workers, random)
     weights = np.ones(len(seen.indices), np.float32)
     return [
         [plan.samples[at : at + n].copy() for at, n in zip(plan.starts, plan.sizes, strict=True)]
@@ -28,12 +27,12 @@ def flat(rounds):
 
 @given(st.integers(1, 30), st.integers(1, 30), st.floats(0, 1), st.integers(1, 3), st.integers(0))
 def test_an_epoch_has_each_positive_once_and_only_unseen_negatives(
-    users, items, density, lanes, seed
+    users, items, density, workers, seed
 ):
     random = np.random.default_rng(seed)
     marks = random.random((users, items)) < density
     marks[0] = True  # This user has every item.
-    rounds = epoch_of(marks, lanes, random)
+    rounds = epoch_of(marks, workers, random)
     rows = flat(rounds)
     positives, negatives = rows[rows["weight"] > 0], rows[rows["weight"] < 0]
     assert sorted(positives[["user", "item"]].tolist()) == list(
@@ -45,15 +44,15 @@ def test_an_epoch_has_each_positive_once_and_only_unseen_negatives(
     for cells in rounds:
         for column in "user", "item":
             owned = np.concatenate([np.unique(cell[column]) for cell in cells])
-            assert len(owned) == len(set(owned)), "two lanes share a row"
+            assert len(owned) == len(set(owned)), "two workers share a row"
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-def test_negatives_are_uniform_fresh_and_shuffled(lanes):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_negatives_are_uniform_fresh_and_shuffled(workers):
     random = np.random.default_rng(0)
     marks = np.tile(np.arange(90) % 3 == 0, (200, 1))
-    rounds = epoch_of(marks, lanes, random)
-    first, second = flat(rounds), flat(epoch_of(marks, lanes, random))
+    rounds = epoch_of(marks, workers, random)
+    first, second = flat(rounds), flat(epoch_of(marks, workers, random))
     counts = np.bincount(first["item"][first["weight"] < 0], minlength=90)
     assert chisquare(counts[~marks[0]]).pvalue > 0.001
     assert sorted(first.tolist()) != sorted(second.tolist())
@@ -67,16 +66,16 @@ def test_negatives_from_all_items():
     assert chisquare(np.bincount(rows["item"][rows["weight"] < 0], minlength=90)).pvalue > 0.001
 
 
-def test_a_pairwise_row_keeps_within_its_lane():
+def test_a_pairwise_row_keeps_within_its_worker():
     random = np.random.default_rng(0)
     marks = random.random((40, 100)) < 0.2
     rounds = epoch_of(marks, 2, random, loss="bpr")
     rows = flat(rounds)
     assert len(rows) == 4 * marks.sum()
     assert marks[rows["user"], rows["item"]].all()
-    assert not marks[rows["user"], rows["rival"]].any()
+    assert not marks[rows["user"], rows["negative"]].any()
     for left, right in rounds:
-        assert {*left["item"], *left["rival"]}.isdisjoint({*right["item"], *right["rival"]})
+        assert {*left["item"], *left["negative"]}.isdisjoint({*right["item"], *right["negative"]})
 
 
 @given(st.integers(1, 40), st.integers(1, 50), st.floats(0, 1), st.integers(0, 2**62))
@@ -92,11 +91,3 @@ def test_distinct_unseen_is_uniform():
     seen = CSR.of_rows(np.tile([2, 3, 11], (4000, 1)))
     counts = np.bincount(distinct_unseen(seen, 5, 20, 1).indices)
     assert chisquare(np.delete(counts, [2, 3, 11])).pvalue > 0.001
-
-
-@pytest.mark.parametrize("count", [0, 1, 2, 3, 64, 65, 1000, 200_001])
-def test_a_shuffle_is_numpys_and_leaves_the_generator_as_that_does(count):
-    ours, theirs = np.random.default_rng(count), np.random.default_rng(count)
-    shuffle(values := np.arange(count, dtype=np.uint32), ours)
-    assert values.tolist() == theirs.permutation(count).tolist()
-    assert ours.bit_generator.state == theirs.bit_generator.state

@@ -9,8 +9,8 @@ from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.cpu.ranking.top_k import top_k
 from neuralcf.engines.network import Network
 
-from ..helpers import NETWORKS, random_weights
-from .gpu_support import DEVICE
+from ...helpers import NETWORKS, random_weights
+from ..gpu_support import DEVICE
 
 pytest.importorskip("triton", reason="Triton is not installed")
 
@@ -32,7 +32,7 @@ def test_scores(name):
 @pytest.fixture
 def tied(monkeypatch):
     """Whole scores with many ties, in jobs of five users who have seen from nothing to all."""
-    monkeypatch.setattr(ranking, "_SCORES_A_JOB", 5 * ITEMS)
+    monkeypatch.setattr(ranking, "_SCORES_PER_JOB", 5 * ITEMS)
     random = np.random.default_rng(1)
     users, items = (random.integers(-2, 3, (n, 3)).astype(np.float32) for n in (USERS, ITEMS))
     users[3] = 0

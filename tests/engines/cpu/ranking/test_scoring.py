@@ -14,7 +14,7 @@ from neuralcf.engines.cpu.ranking.upper_bounds import UpperBounds
 from neuralcf.engines.cpu.simd.matrices import product
 from neuralcf.engines.torch.networks import NCF
 
-from ..helpers import NETWORKS, random_weights
+from ....helpers import NETWORKS, random_weights
 
 SIZES = np.array([0, 1e-12, 1, 1, 50, 1e12], np.float32)
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
@@ -27,10 +27,10 @@ def test_scores_match_the_definition(name):
     users, items = np.indices((9, 211)).reshape(2, -1)
     with torch.no_grad():
         expected = NCF(NETWORKS[name], weights)(torch.tensor(users), torch.tensor(items)).numpy()
-    scorer, everyone = network_scorer(NETWORKS[name], weights), np.arange(9, dtype=np.int32)
-    np.testing.assert_allclose(scorer.all(everyone)[:, :211].ravel(), expected, atol=2e-5)
+    scorer, all_users = network_scorer(NETWORKS[name], weights), np.arange(9, dtype=np.int32)
+    np.testing.assert_allclose(scorer.all(all_users)[:, :211].ravel(), expected, atol=2e-5)
     some = random.random(len(users)) < users / 8  # From an empty list to a full one.
-    listed = scorer.listed(everyone, CSR.grouped(users[some], items[some], 9))
+    listed = scorer.listed(all_users, CSR.grouped(users[some], items[some], 9))
     np.testing.assert_allclose(listed, expected[some], atol=2e-5)
 
 
@@ -64,22 +64,22 @@ def test_top_k_is_a_sort_with_filters_and_tie_rules(n_items, k, listed, random):
 
 
 @given(st.integers(1, 150), st.integers(1, 70), st.sampled_from([1, 3]), seeds)
-def test_no_score_is_above_its_ceiling(n_items, columns, threads, random):
+def test_no_score_is_above_its_upper_bound(n_items, columns, threads, random):
     users, items = (
         random.standard_normal((n, columns), np.float32) * random.choice(SIZES, (n, 1))
         for n in (3, n_items)
     )
     items[0] = items[0].round()  # Nothing is lost of this one, so only the sums' rounding counts.
-    scorer, everyone = EmbeddingScorer(users, items), np.arange(3, dtype=np.int32)
+    scorer, all_users = EmbeddingScorer(users, items), np.arange(3, dtype=np.int32)
     upper_bounds = UpperBounds.of(scorer.items, columns).above(scorer.users, threads)[:, :n_items]
-    listed = scorer.listed(everyone, CSR.of_rows(np.indices((3, n_items))[1]))
+    listed = scorer.listed(all_users, CSR.of_rows(np.indices((3, n_items))[1]))
     assert (upper_bounds >= listed.reshape(3, -1)).all()
     lengths = np.outer(*(np.linalg.norm(side.astype(float), axis=1) for side in (users, items)))
     assert (upper_bounds - users @ items.T <= 0.07 * lengths + 1e-20).all()
 
 
 @given(st.sampled_from([5, 90, 600]), st.booleans(), st.booleans(), seeds)
-def test_ranking_under_ceilings_changes_no_list(n_items, is_tied, is_filtered, random):
+def test_ranking_by_upper_bounds_changes_no_list(n_items, is_tied, is_filtered, random):
     users, items = (random.integers(-99, 99, (n, 6)).astype(np.float32) for n in (3, n_items))
     users[1], items = 0, items[random.integers(3, size=n_items)] if is_tied else items
     seen, targets = (CSR.grouped(*np.nonzero(random.random((3, n_items)) < 0.2), 3) for _ in "ab")

@@ -31,9 +31,9 @@ def network_and_weights(ordered):
     }
 
 
-def trainer_for(network, weights, lanes):
+def trainer_for(network, weights, workers):
     settings = {"negatives": 8, "batch_size": 8, "learning_rate": 0.01, "dropout": 0.2}
-    trainer = HistoryTrainer(network, ITEMS, **settings, lanes=lanes, examples=200)
+    trainer = HistoryTrainer(network, ITEMS, **settings, lanes=workers, examples=200)
     trainer.load(weights)
     return trainer
 
@@ -57,20 +57,20 @@ def loss_in_torch(model, batch):
             cut, stop = batch.examples.cuts[example], batch.examples.stops[example]
             scores = model(codes[first:cut], torch.tensor(batch.mask[example]))
             fair = ~np.isin(batch.negatives, codes[first:stop])
-            rivals, corrections = (
+            negative_scores, corrections = (
                 scores[batch.negatives[fair]],
                 torch.tensor(batch.corrections[fair]),
             )
-            total += softmax_losses(scores[codes[cut:stop]], rivals, corrections).mean()
+            total += softmax_losses(scores[codes[cut:stop]], negative_scores, corrections).mean()
     return total
 
 
 @pytest.mark.parametrize("ordered", [True, False])
-def test_history_gradients_and_step_on_two_lanes(ordered):
+def test_history_gradients_and_step_on_two_workers(ordered):
     (network, weights), random = network_and_weights(ordered), np.random.default_rng(1)
     trainer, model = trainer_for(network, weights, 2), History(network, weights).double()
     batches = [make_batch(network, random) for _ in range(2)]
-    loss = sum(trainer.find_gradients(lane, batch) for lane, batch in enumerate(batches))
+    loss = sum(trainer.find_gradients(worker, batch) for worker, batch in enumerate(batches))
     expected = sum(loss_in_torch(model, batch) for batch in batches)
     expected.backward()
     assert loss == pytest.approx(expected.item(), rel=1e-5)
@@ -81,7 +81,7 @@ def test_history_gradients_and_step_on_two_lanes(ordered):
     ):
         rows[used[:count]] += gradients[:count]
     gradients = {
-        name: sum(lane[name] for lane in trainer.layer_gradients) for name in trainer.layers
+        name: sum(worker[name] for worker in trainer.layer_gradients) for name in trainer.layers
     }
     gradients |= {"input_embeddings": rows[:, :16], "output_embeddings": rows[:, 16:]}
     for name, weight in model.weights.items():
@@ -193,7 +193,7 @@ def test_fusion_scores_with_one_head_and_with_two():
     np.testing.assert_allclose(FusionScorer(evidence, experts, seen).all(users), mixture, atol=1e-4)
 
 
-def test_rivals_stand_for_every_item_that_is_not_barred():
+def test_negatives_stand_for_every_item_that_is_not_barred():
     random = np.random.default_rng(4)
     evidence, features = evidence_and_features(random, 900)
     targets, barred = (

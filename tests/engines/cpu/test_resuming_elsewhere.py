@@ -13,7 +13,7 @@ from neuralcf.engines.cpu.simd.vector import WIDTH
 from neuralcf.engines.network import Network, Recipe
 from neuralcf.models.base import clone
 
-from ..helpers import NETWORKS, planted, random_weights
+from ...helpers import NETWORKS, planted, random_weights
 
 SIZES = 8, 16, 24, 32
 GRID = [Network(f, (2 * a, b, c)) for f, a, b, c in product((0, *SIZES), SIZES, SIZES, SIZES)]

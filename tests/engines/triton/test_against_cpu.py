@@ -1,4 +1,4 @@
-"""EASE, iALS and History on the device against their twins on the CPU."""
+"""EASE, iALS and History on the device against the CPU engine."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.triton import als, ease
 from neuralcf.engines.triton.history import DeviceHistoryTrainer
 
-from ..helpers import planted
-from .gpu_support import DEVICE
+from ...helpers import planted
+from ..gpu_support import DEVICE
 
 USERS, ITEMS = 40, 25
 
@@ -30,7 +30,7 @@ def rows():
 
 
 def test_ease(rows, monkeypatch):
-    monkeypatch.setattr(ease, "_VALUES_A_JOB", 7 * ITEMS)
+    monkeypatch.setattr(ease, "_VALUES_PER_JOB", 7 * ITEMS)
     gram, expected = ease.gram_matrix(rows, ITEMS, DEVICE), neighbours.gram_matrix(rows, ITEMS, 1)
     np.testing.assert_allclose(gram, expected, rtol=1e-5)
     l2 = np.linspace(1, 3, ITEMS)
@@ -41,7 +41,7 @@ def test_ease(rows, monkeypatch):
 
 
 def test_ials(rows, monkeypatch):
-    monkeypatch.setattr(als, "_VALUES_A_JOB", 600)
+    monkeypatch.setattr(als, "_VALUES_PER_JOB", 600)
 
     def train(trainer):
         random, done = np.random.default_rng(1), []
@@ -53,9 +53,9 @@ def test_ials(rows, monkeypatch):
         users, items = trainer.weights().values()
         return [*losses, sum(done)], users @ items.T  # The factors' signs are arbitrary.
 
-    figures, scores = train(als.DeviceALSTrainer(USERS, ITEMS, 6, DEVICE))
-    expected_figures, expected = train(ALSTrainer(USERS, ITEMS, 6, 1))
-    assert figures == pytest.approx(expected_figures, rel=1e-4)
+    totals, scores = train(als.DeviceALSTrainer(USERS, ITEMS, 6, DEVICE))
+    expected_totals, expected = train(ALSTrainer(USERS, ITEMS, 6, 1))
+    assert totals == pytest.approx(expected_totals, rel=1e-4)
     np.testing.assert_allclose(scores, expected, atol=1e-3)
 
 

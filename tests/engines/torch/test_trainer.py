@@ -1,4 +1,4 @@
-"""The autograd trainer against the definition, alone and as a team of two processes."""
+"""The autograd trainer against the definition, alone and in a group of two processes."""
 
 import pickle
 import subprocess
@@ -17,8 +17,8 @@ from neuralcf.engines.torch.folded import Folded
 from neuralcf.engines.torch.sampling import Samples
 from neuralcf.engines.torch.trainer import AutogradTrainer
 
-from ..helpers import NETWORKS, random_weights
-from .test_training_step import ITEMS, USERS, batches, make_round, train_in_torch
+from ...helpers import NETWORKS, random_weights
+from ..cpu.network.test_step import ITEMS, USERS, batches, make_round, train_in_torch
 
 BASE = Recipe(
     batch_size=8, learning_rate=0.05, user_l2=(0.1, 0.2), item_l2=(0.3, 0.4), hidden_l2=(0.5,)
@@ -42,8 +42,8 @@ def trained(case, group):
     trainer = AutogradTrainer(Folded(network, (USERS, ITEMS), {}, 0, 0), recipe, None, 1, group)
     trainer.load(weights)
     for step, batch in enumerate(batches(plan)):
-        owners = batch["user"] % group.size * (step != 1)  # Once, a member has no row at all.
-        own = batch[owners == group.rank]
+        ranks = batch["user"] % group.size * (step != 1)  # Once, a rank has no row at all.
+        own = batch[ranks == group.rank]
         trainer.find_gradients(
             Samples(*(torch.tensor(own[name].copy()) for name in own.dtype.names))
         )
@@ -62,8 +62,8 @@ def assert_as_defined(case, found):
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
 def test_steps_are_those_of_the_definition(case, as_on_a_gpu, monkeypatch):
     if as_on_a_gpu:
-        monkeypatch.setattr("neuralcf.engines.torch.optimizers.TouchedRows", lambda *_: None)
-    monkeypatch.setattr(trainer_module, "_ROWS_A_BATCH_ROW", 0)
+        monkeypatch.setattr("neuralcf.engines.torch.optimizers.SparseUpdates", lambda *_: None)
+    monkeypatch.setattr(trainer_module, "_DENSE_ROWS_PER_BATCH_ROW", 0)
     assert_as_defined(case, trained(case, SINGLE_PROCESS))
 
 
@@ -81,13 +81,13 @@ def torchrun(*arguments, **how):
 
 
 def test_two_processes_take_the_steps_of_one(tmp_path):
-    assert torchrun(__name__, tmp_path, cwd=Path(__file__).parents[2]).wait() == 0
+    assert torchrun(__name__, tmp_path, cwd=Path(__file__).parents[3]).wait() == 0
     for rank in "01":
         for case, weights in pickle.loads((tmp_path / rank).read_bytes()).items():
             assert_as_defined(case, weights)
 
 
 if __name__ == "__main__":
-    with process_group(True, None) as members:
-        results = {case: trained(case, members) for case in CASES}
-        Path(sys.argv[1], str(members.rank)).write_bytes(pickle.dumps(results))
+    with process_group(True, None) as group:
+        results = {case: trained(case, group) for case in CASES}
+        Path(sys.argv[1], str(group.rank)).write_bytes(pickle.dumps(results))
