@@ -8,7 +8,7 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.engines.cpu.neighbours import similarities as neighbours
-from neuralcf.engines.cpu.sparse import sparse_product, work_of
+from neuralcf.engines.cpu.sparse import multiplications_per_row, sparse_product
 from neuralcf.inference.query import Query
 from neuralcf.inference.ranker import rank
 from neuralcf.models.base import clone, state_of
@@ -119,7 +119,7 @@ def test_the_work_of_neighbours_does_not_grow_with_a_crawler(monkeypatch):
     work = []
 
     def counted_product(left, right, columns):
-        work.append(work_of(left, right).sum())
+        work.append(multiplications_per_row(left, right).sum())
         return sparse_product(left, right, columns)
 
     def multiplications(*parts):

@@ -53,7 +53,7 @@ def test_find_gives_the_place_of_each_pair(seed):
 
 
 def test_an_epoch_in_crowds_shows_each_positive_once_and_no_seen_negative(monkeypatch):
-    monkeypatch.setattr(trainer, "_ROWS_A_CROWD", 100)
+    monkeypatch.setattr(trainer, "_ROWS_PER_CHUNK", 100)
     random = np.random.default_rng(0)
     marks = random.random((80, 40)) < 0.3
     seen = CSR.grouped(*np.nonzero(marks), 80)
@@ -76,7 +76,7 @@ def test_a_mapped_model_with_rows_made_on_demand_answers_alike(model, shop, tmp_
     model.fit(shop).save(path := tmp_path / "m.ncf")
     history = model.seen("ann")
     expected = model.recommend(), model.recommend_for(history)
-    monkeypatch.setattr(votes, "_MOST_ROWS_AHEAD", 0)
+    monkeypatch.setattr(votes, "_MAX_PRECOMPUTED_ROWS", 0)
     monkeypatch.setattr(network, "_MOST_USERS_AHEAD", 0)
     mapped = ncf.load(path, memory_map=True)
     assert mapped.recommend().equals(expected[0])
@@ -101,7 +101,7 @@ def test_one_user_scored_on_several_threads_gets_the_same_list(shop, monkeypatch
     model = ncf.NeuMF(epochs=1).fit(shop)
     expected = model.recommend("ann", 1000, threads=1)
     monkeypatch.setattr(top_k, "_MANY_ITEMS", 0)
-    monkeypatch.setattr(scoring, "_VALUES_A_THREAD", 1)
+    monkeypatch.setattr(scoring, "_VALUES_PER_THREAD", 1)
     assert model.recommend("ann", 1000, threads=3).equals(expected)
 
 

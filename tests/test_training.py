@@ -6,8 +6,7 @@ import pytest
 import scipy.sparse
 
 import neuralcf as ncf
-from neuralcf.engines.cpu.network import trainer
-from neuralcf.engines.cpu.network import workers as lanes
+from neuralcf.engines.cpu.network import trainer, workers
 from neuralcf.models.base import clone
 
 from .helpers import planted, share_in_own_club
@@ -73,8 +72,8 @@ def test_several_threads_give_one_result_however_they_are_scheduled(monkeypatch)
     assert share_in_own_club(first.recommend(k=3), clubs=20) > 0.9
     assert not same_weights(first, clone(model).fit(rows, threads=1)), "the threads were not used"
     monkeypatch.setattr(trainer, "_SPINS", 1)
-    monkeypatch.setattr(trainer, "_WORK_A_CALL", 10_000_000)
-    monkeypatch.setattr(lanes, "_NAP_SECONDS", 0.002)
+    monkeypatch.setattr(trainer, "_WORK_PER_CALL", 10_000_000)
+    monkeypatch.setattr(workers, "_NAP_SECONDS", 0.002)
     assert same_weights(first, clone(model).fit(rows, threads=3))
 
 

@@ -47,7 +47,7 @@ class CSR(NamedTuple):
         return cls(indptr, np.ascontiguousarray(table.ravel(), np.int32))
 
     @classmethod
-    def each_itself(cls, size: int) -> "CSR":
+    def identity(cls, size: int) -> "CSR":
         """Return the pattern of the identity matrix: row `n` holds only `n`."""
         return cls.of_rows(np.arange(size)[:, None])
 

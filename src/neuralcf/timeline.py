@@ -38,7 +38,7 @@ class Histories(NamedTuple):
 
     seen: CSR
     timeline: Timeline
-    lacking: Codes | None = None
+    omitted: Codes | None = None
     """Set for explanations: history `n + 1` is history 0 without the `n`th of these items."""
 
     @classmethod

@@ -111,7 +111,7 @@ def deliver(
 
     `batches` takes the processes that share the work, and a function to tell of progress.
     """
-    from neuralcf.engines.process_group import process_group, torchrun_place
+    from neuralcf.engines.torchrun import process_group, rank_and_world_size
     from neuralcf.training.run import Run, console_for
 
     def pieces(group: "ProcessGroup") -> Iterator[Piece]:
@@ -119,7 +119,7 @@ def deliver(
         with Run(1, console).bar("Ranking") as advance:
             yield from batches(group, advance)
 
-    with process_group(torchrun_place()[1] > 1, None) as group:
+    with process_group(rank_and_world_size()[1] > 1, None) as group:
         if group.rank:
             deque(pieces(group))
         elif output.destination is None:

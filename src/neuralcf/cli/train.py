@@ -42,7 +42,7 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a log, and save it as one file."""
-    from neuralcf.engines.process_group import torchrun_place
+    from neuralcf.engines.torchrun import rank_and_world_size
     from neuralcf.io import ROW_ORDER, read
     from neuralcf.models.base import settings_text, state_of
     from neuralcf.models.registry import MODELS, model_named
@@ -58,7 +58,7 @@ def train(
         )
     recommender = kind(**settings)
     check_model_output(output, [*input_paths(files, reading, *fitting.tables), *(start_from or ())])
-    rank, size = torchrun_place()
+    rank, size = rank_and_world_size()
     fitting.quiet |= rank > 0
     if len(files) >= size > 1:  # Then no process ever holds the whole log.
         if (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from neuralcf.engines.process_group import torchrun_place
+from neuralcf.engines.torchrun import rank_and_world_size
 from neuralcf.errors import NeuralCFError, SettingError
 from neuralcf.extras import import_extra
 
@@ -43,7 +43,7 @@ def resolve(name: str) -> "torch.device":
     if not torch.cuda.is_available():
         why = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise NeuralCFError(f"device {name!r} is missing: PyTorch {torch.__version__} {why}")
-    requested = match[1] or (torchrun_place()[1] > 1 and os.environ["LOCAL_RANK"])
+    requested = match[1] or (rank_and_world_size()[1] > 1 and os.environ["LOCAL_RANK"])
     index = int(requested or torch.cuda.current_device())
     count = torch.cuda.device_count()
     if index >= count:

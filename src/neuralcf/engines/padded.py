@@ -44,8 +44,8 @@ class PaddedScorer(Scorer):
         upper_bounds = self._threaded().upper_bounds(self._rows_of(users))
         return None if upper_bounds is None else self._padded(upper_bounds)
 
-    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
-        items, scores = self._threaded().shortlist(self._rows_of(users), least)
+    def candidates(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
+        items, scores = self._threaded().candidates(self._rows_of(users), least)
         if items is None:
             return None, self._padded(scores)
         rows = np.flatnonzero(np.isin(users, self.partly_known))
@@ -63,28 +63,28 @@ class PaddedScorer(Scorer):
         """Return a scorer for these histories, without the items that `exact` does not know."""
         n_items = self.exact.n_items
         rows = None
-        lacking = histories.lacking
-        if lacking is not None:
+        omitted = histories.omitted
+        if omitted is not None:
             # A history that lacks only such an item is the first history again.
-            differs = np.append(True, lacking < n_items)
+            differs = np.append(True, omitted < n_items)
             rows = np.where(differs, np.cumsum(differs) - 1, 0).astype(np.int32)
             histories = histories.take(np.flatnonzero(differs))
-            lacking = lacking[lacking < n_items]
+            omitted = omitted[omitted < n_items]
         lists, moments = histories.timeline
         is_known = lists.indices < n_items
         timeline = Timeline(lists.where(is_known), moments[is_known])
         seen = histories.seen.where(histories.seen.indices < n_items)
-        exact = self.exact.for_cold_start(Histories(seen, timeline, lacking))
-        return self.but(exact=exact, rows=rows, partly_known=self.partly_known[:0])
+        exact = self.exact.for_cold_start(Histories(seen, timeline, omitted))
+        return self.replace(exact=exact, rows=rows, partly_known=self.partly_known[:0])
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
-        return self.but(exact=self.exact.in_context(context))
+        return self.replace(exact=self.exact.in_context(context))
 
     def _rows_of(self, users: Codes) -> Codes:
         return users if self.rows is None else self.rows[users]
 
     def _threaded(self) -> Scorer:
-        return self.exact if self.threads == 1 else self.exact.but(threads=self.threads)
+        return self.exact if self.threads == 1 else self.exact.replace(threads=self.threads)
 
     def _padded(self, scores: Array) -> Floats:
         padded = np.full((len(scores), self.n_items), self.lowest)
@@ -110,7 +110,7 @@ class PaddedSimilarity(PaddedScorer):
         scores[np.repeat(users >= self.exact.n_items, items.lengths)] = 0
         return scores
 
-    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
+    def candidates(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         return None, self.all(users)
 
     def upper_bounds(self, users: Codes) -> Floats | None:

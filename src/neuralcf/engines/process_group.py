@@ -1,11 +1,6 @@
 """Collective operations among the processes of one job. This module loads without PyTorch."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar
-
-from neuralcf.extras import import_extra
 
 Value = TypeVar("Value")
 Number = TypeVar("Number", int, float)
@@ -37,23 +32,3 @@ class ProcessGroup:
 
 
 SINGLE_PROCESS = ProcessGroup()
-
-
-def torchrun_place() -> tuple[int, int]:
-    """Return this process's rank and the world size under torchrun, or else (0, 1)."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return 0, 1
-    return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-
-
-@contextmanager
-def process_group(distributed: bool, device: Any) -> Iterator[ProcessGroup]:
-    """Yield the group of torchrun's processes if `distributed`, or else the single process."""
-    if not distributed:
-        yield SINGLE_PROCESS
-        return
-    import_extra("torch", "torch")
-    from neuralcf.engines.torch.distributed import joined
-
-    with joined(device) as group:
-        yield group

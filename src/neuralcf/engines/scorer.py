@@ -40,7 +40,7 @@ class Scorer(ABC):
         """Return a scorer for one context, which is given as fields of one row each."""
         return self
 
-    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
+    def candidates(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         """Return each user's candidates, of which `least` or more are unseen, and their scores.
 
         Candidates of None stand for the whole catalogue, and the scores are then those of `all`.
@@ -51,7 +51,7 @@ class Scorer(ABC):
         """Return upper bounds on the scores of `all`, or None unless bounds are far cheaper."""
         return None
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """Return a shallow copy with these attributes replaced."""
         changed = copy.copy(self)
         for name, value in changes.items():
@@ -84,7 +84,7 @@ class VectorScorer(Scorer):
         return self.users[users] if self.shift is None else self.users[users] + self.shift
 
     def for_cold_start(self, histories: Histories) -> Scorer:
-        return self.but(users=self.fold_in(self, histories))
+        return self.replace(users=self.fold_in(self, histories))
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
-        return self.but(shift=self.shift_for(context)) if self.shift_for else self
+        return self.replace(shift=self.shift_for(context)) if self.shift_for else self

@@ -45,7 +45,7 @@ def explain(
         if len(candidates) <= _MOST_REFITS:
             # Here an item counts for so much that one step may misjudge it, and a new fit may end
             # in another valley. So a reason needs both.
-            falls = np.where(falls > _LEAST_FALL, falls_by(without._replace(lacking=None)), 0)
+            falls = np.where(falls > _LEAST_FALL, falls_by(without._replace(omitted=None)), 0)
         unexplained = ~(falls > _LEAST_FALL).any(1)
         if unexplained.any():
             falls[unexplained] = _rises_alone(

@@ -44,4 +44,4 @@ class FunctionScorer(Scorer):
         return np.asarray(self.all(users)[items.rows, items.indices])
 
     def for_cold_start(self, histories: Histories) -> Scorer:
-        return self.but(histories=histories)
+        return self.replace(histories=histories)

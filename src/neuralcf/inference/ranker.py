@@ -25,7 +25,7 @@ from neuralcf.training.state import State
 _BYTES_A_RECOMMENDATION = 64
 _PAIRS_A_JOB = 100_000
 _ADVICE = ': check the id, or ask for popular items (on_unknown="popular", --on-unknown popular)'
-_each_itself = lru_cache(4)(CSR.each_itself)
+_identity = lru_cache(4)(CSR.identity)
 
 
 class Rankings(NamedTuple):
@@ -168,7 +168,7 @@ def _top_on_device(scorer: Scorer, users: Codes, k: int, excluded: CSR | None, q
 def _similar_items(state: State, query: Query) -> Rankings:
     """Items with nothing in common are not similar, so a list may be short."""
     items = known_codes(state.data.item_ids, query.subjects, "item")
-    itself = _each_itself(state.similarity.n_items)
+    itself = _identity(state.similarity.n_items)
     top = top_k(
         state.similarity, items, query.k, query.threads, excluded=itself, barred=query.barred
     )

@@ -69,12 +69,12 @@ class ComposedAlgorithm(SampledAlgorithm[Sampled]):
         module = self.module(data, weights)
         from neuralcf.engines.torch.scorer import TorchScorer
 
-        return TorchScorer(module).but(fold_in=FoldIn(data.seen))
+        return TorchScorer(module).replace(fold_in=FoldIn(data.seen))
 
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
         return "item" in data.features
 
     def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
         """The sum of a side's fields."""
-        users, items = self.module(data, weights).everyone()
+        users, items = self.module(data, weights).encode_all()
         return np.asarray((users if side == "user" else items).sum(1)[:, : self.factors].numpy())

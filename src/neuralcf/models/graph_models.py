@@ -124,7 +124,7 @@ class GraphAlgorithm(ComposedAlgorithm[GraphModel]):
 
     def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
         scorer = EmbeddingScorer(weights["user_factors"], weights["item_factors"])
-        return scorer.but(fold_in=FoldIn(data.seen))
+        return scorer.replace(fold_in=FoldIn(data.seen))
 
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
         return True

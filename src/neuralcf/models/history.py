@@ -39,7 +39,7 @@ from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
 _BYTES_A_WEIGHT = 28
-_LANE_EXAMPLES = 64
+_WORKER_EXAMPLES = 64
 _UPDATE_PASSES, _UPDATE_RATE = 2, 0.25
 
 
@@ -99,8 +99,8 @@ class HistoryAlgorithm(Algorithm[History]):
         names = "negatives", "batch_size", "examples", "learning_rate", "dropout"
         settings = {name: getattr(self.settings, name) for name in names}
         if run.device is None:
-            lanes = max(1, min(run.threads, self.settings.batch_size // _LANE_EXAMPLES))
-            trainer = HistoryTrainer(network, events.n_items, lanes=lanes, **settings)
+            workers = max(1, min(run.threads, self.settings.batch_size // _WORKER_EXAMPLES))
+            trainer = HistoryTrainer(network, events.n_items, workers=workers, **settings)
         else:
             from neuralcf.engines.triton.history import DeviceHistoryTrainer
 

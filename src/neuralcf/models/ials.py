@@ -175,7 +175,7 @@ class IALSAlgorithm(Algorithm[IALS]):
         fold_in = LeastSquaresFoldIn(
             items, lambda: self._unseen(data.popularity), self.settings.l2 or 0
         )
-        return EmbeddingScorer(weights["user_factors"], items).but(fold_in=fold_in)
+        return EmbeddingScorer(weights["user_factors"], items).replace(fold_in=fold_in)
 
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
         return True

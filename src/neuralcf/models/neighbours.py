@@ -6,7 +6,7 @@ import numpy as np
 
 from neuralcf.arrays import Weights
 from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, equally
+from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, uniform_weights
 from neuralcf.engines.scorer import Scorer
 from neuralcf.training.algorithm import Algorithm, Settings
 from neuralcf.training.delta import Delta
@@ -20,7 +20,7 @@ class NeighbourAlgorithm(Algorithm[Settings]):
         """Return a scorer of histories whose items count unequally, as the recent ones more."""
 
     def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
-        return self.scorer_over(HistoryWeights.of(data.histories, equally), weights)
+        return self.scorer_over(HistoryWeights.of(data.histories, uniform_weights), weights)
 
     def grow(self, weights: Weights, delta: Delta) -> Weights:
         more = 0, delta.after.n_items - delta.before.n_items

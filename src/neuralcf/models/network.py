@@ -91,8 +91,10 @@ class NetworkAlgorithm(SampledAlgorithm[Sampled]):
 
             trainer = FusedTrainer(self.network, recipe, *sizes, run.device)
         else:
-            lanes = workers_for(run.threads, recipe.batch_size, len(events.seen.indices), sizes[1])
-            trainer = NetworkTrainer(self.network, recipe, *sizes, lanes, random)
+            workers = workers_for(
+                run.threads, recipe.batch_size, len(events.seen.indices), sizes[1]
+            )
+            trainer = NetworkTrainer(self.network, recipe, *sizes, workers, random)
         weights = self.network.initial_weights(*sizes, self.settings.spread, random)
         tables = shapes.keys() - weights.keys()
         trainer.load(weights | {name: np.zeros(shapes[name], np.float32) for name in tables})
@@ -139,9 +141,9 @@ class NetworkAlgorithm(SampledAlgorithm[Sampled]):
             scorer = network_scorer(network, weights)
         else:
             rows = RowsOnDemand(lambda users: rows_of(some(users)))
-            scorer = network_scorer(network, weights | some(slice(1))).but(users=rows)
-        scorer = scorer.but(fold_in=FoldIn(data.seen))
-        return scorer.but(shift_for=shift_for) if "context" in data.features else scorer
+            scorer = network_scorer(network, weights | some(slice(1))).replace(users=rows)
+        scorer = scorer.replace(fold_in=FoldIn(data.seen))
+        return scorer.replace(shift_for=shift_for) if "context" in data.features else scorer
 
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
         """A tower's embeddings do not, but items without users have nothing else."""

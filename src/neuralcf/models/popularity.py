@@ -26,7 +26,7 @@ class PopularityAlgorithm(Algorithm[Popularity]):
     def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
         everyone = np.ones((data.n_users, 1), np.float32)
         scorer = EmbeddingScorer(everyone, weights["counts"][:, None])
-        return scorer.but(fold_in=lambda _, histories: scorer.users[[0] * histories.seen.size])
+        return scorer.replace(fold_in=lambda _, histories: scorer.users[[0] * histories.seen.size])
 
     def shapes(self, data: TrainingData) -> Shapes:
         return {"counts": (data.n_items,)}

@@ -191,8 +191,14 @@ class SampledAlgorithm(Algorithm[Sampled]):
                 return partial(
                     trainer.epoch, rows.seen, scale.confidences(rows.seen_weights), random
                 )
-            lists, weights, askers = _by_occasion(rows, rows.occasions)
-            return partial(trainer.epoch, lists, scale.confidences(weights), random, askers=askers)
+            lists, weights, user_contexts = _by_occasion(rows, rows.occasions)
+            return partial(
+                trainer.epoch,
+                lists,
+                scale.confidences(weights),
+                random,
+                user_contexts=user_contexts,
+            )
 
         # At first a network learns only popularity, and its validation figure stands still.
         steps = _WARM_UP_STEPS if self.fits_engine(events, run) else _AUTOGRAD_WARM_UP_STEPS
@@ -226,10 +232,10 @@ def fields_by_side(features: dict[str, Features]) -> dict[str, list[Field]]:
 def _by_occasion(rows: Interactions, occasions: Codes) -> tuple[CSR, Floats, tuple[Codes, Codes]]:
     """A list for each user and occasion. So what is taken only at other times is a negative."""
     count = int(occasions.max(initial=0)) + 2
-    keys, askers = np.unique(
+    keys, user_contexts = np.unique(
         rows.users.astype(np.int64) * count + occasions + 1, return_inverse=True
     )
-    pairs, places = np.unique(askers * rows.n_items + rows.items, return_inverse=True)
+    pairs, places = np.unique(user_contexts * rows.n_items + rows.items, return_inverse=True)
     weights = np.zeros(len(pairs), np.float32)
     np.maximum.at(weights, places, 1 if rows.weights is None else rows.weights)
     users, occasions = (part.astype(np.int32) for part in np.divmod(keys, count))

@@ -10,7 +10,8 @@ from neuralcf.arrays import Weights
 from neuralcf.checks import optional, whole, yes_or_no
 from neuralcf.engines.cpu.threads import usable_cores
 from neuralcf.engines.devices import describe, device_named, memory_checked
-from neuralcf.engines.process_group import SINGLE_PROCESS, ProcessGroup, process_group
+from neuralcf.engines.process_group import SINGLE_PROCESS, ProcessGroup
+from neuralcf.engines.torchrun import process_group
 
 if TYPE_CHECKING:
     from rich.console import Console

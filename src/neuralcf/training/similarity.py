@@ -4,7 +4,11 @@ import numpy as np
 
 from neuralcf.arrays import Floats, bincount
 from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, SparseNeighbourScorer, equally
+from neuralcf.engines.cpu.neighbours.scoring import (
+    HistoryWeights,
+    SparseNeighbourScorer,
+    uniform_weights,
+)
 from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Scorer
@@ -24,8 +28,8 @@ def by_shared_users(data: TrainingData) -> Scorer:
     norms = np.sqrt(bincount(seen.indices, data.n_items, np.square(values)), dtype=np.float32)
     values /= norms[seen.indices]
     rows = Sparse(seen, values)
-    history_weights = HistoryWeights(rows.transposed(data.n_items).take, equally)
-    return SparseNeighbourScorer(history_weights, rows).but(n_items=data.n_items)
+    history_weights = HistoryWeights(rows.transposed(data.n_items).take, uniform_weights)
+    return SparseNeighbourScorer(history_weights, rows).replace(n_items=data.n_items)
 
 
 def singular_vectors(data: TrainingData) -> dict[str, Floats]:

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from neuralcf.engines.process_group import process_group
+from neuralcf.engines.torchrun import process_group
 
 from .test_trainer import torchrun
 

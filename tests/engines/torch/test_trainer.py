@@ -11,11 +11,12 @@ import pytest
 import torch
 
 from neuralcf.engines.network import OPTIMIZERS, Recipe
-from neuralcf.engines.process_group import SINGLE_PROCESS, process_group
+from neuralcf.engines.process_group import SINGLE_PROCESS
 from neuralcf.engines.torch import trainer as trainer_module
 from neuralcf.engines.torch.folded import Folded
 from neuralcf.engines.torch.sampling import Samples
 from neuralcf.engines.torch.trainer import AutogradTrainer
+from neuralcf.engines.torchrun import process_group
 
 from ...helpers import NETWORKS, random_weights
 from ..cpu.network.test_step import ITEMS, USERS, batches, make_round, train_in_torch

@@ -75,7 +75,9 @@ def test_history(ordered):
     losses, weights = train(
         DeviceHistoryTrainer(network, events.n_items, **settings, device=DEVICE)
     )
-    expected_losses, expected = train(HistoryTrainer(network, events.n_items, **settings, lanes=1))
+    expected_losses, expected = train(
+        HistoryTrainer(network, events.n_items, **settings, workers=1)
+    )
     assert losses == pytest.approx(expected_losses, rel=1e-4)
     for name, weight in expected.items():
         error, move = (np.linalg.norm(weight - one[name]) for one in (weights, start))

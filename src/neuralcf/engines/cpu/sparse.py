@@ -77,7 +77,7 @@ def _fill_dense(left: Sparse, right: Sparse, out: Floats) -> None:
         _add_row(left, row, right, address(out[row]))
 
 
-def work_of(left: Sparse, right: Sparse) -> Offsets:
+def multiplications_per_row(left: Sparse, right: Sparse) -> Offsets:
     """Return the number of multiplications that each row of `left @ right` takes."""
     inners = left.lists.indices
     indptr = right.lists.indptr
@@ -87,7 +87,7 @@ def work_of(left: Sparse, right: Sparse) -> Offsets:
 
 def sparse_product(left: Sparse, right: Sparse, columns: int) -> Sparse:
     """Return `left @ right` for positive values, in time that does not grow with `columns`."""
-    capacity = int(np.minimum(work_of(left, right), columns).sum()) + 1
+    capacity = int(np.minimum(multiplications_per_row(left, right), columns).sum()) + 1
     indptr = np.zeros(left.lists.size + 1, np.int64)
     indices = np.empty(capacity, np.int32)
     values = np.empty(capacity, np.float32)

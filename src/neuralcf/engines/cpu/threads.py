@@ -96,7 +96,7 @@ def spans(count: int, most: int) -> Iterator[slice]:
     return (slice(first, min(first + most, count)) for first in range(0, count, most))
 
 
-def weighed_spans(sizes: Array, about: int) -> Iterator[slice]:
+def weighted_spans(sizes: Array, about: int) -> Iterator[slice]:
     """Cut a sequence into slices whose sizes add up to about `about`."""
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // max(1, about))) + 1
     return (slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)]))

@@ -45,7 +45,7 @@ class Composed(nn.Module):
         sides = (recipe.user_l2[0], user), (recipe.item_l2[0], item)
         return sum(scale * l2 / 2 * rows.square().sum() for l2, rows in sides if l2)
 
-    def everyone(self) -> tuple[Tensor, Tensor]:
+    def encode_all(self) -> tuple[Tensor, Tensor]:
         """Return the field embeddings of all users and of all items, with no context."""
         tables = self.encoder.user.weight, self.encoder.item.weight
         with torch.no_grad():
@@ -67,7 +67,7 @@ class Propagated(Composed):
     """A graph model. Its weights include the propagated embeddings, so serving needs no PyTorch."""
 
     def weights(self) -> Weights:
-        users, items = (download(side[:, 0]) for side in self.everyone())
+        users, items = (download(side[:, 0]) for side in self.encode_all())
         return super().weights() | {"user_factors": users, "item_factors": items}
 
 

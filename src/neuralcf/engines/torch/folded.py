@@ -84,7 +84,7 @@ class Folded(Composed):
     def weights(self) -> Weights:
         """Return the network's usual weights, with features added in, and the feature tables."""
         weights = {name: download(tensor) for name, tensor in self._layers().items()}
-        for side, fields in zip(_SIDES, self.everyone(), strict=True):
+        for side, fields in zip(_SIDES, self.encode_all(), strict=True):
             weights |= self.network.split(side, download(fields.sum(1)))
         return weights
 
@@ -93,6 +93,6 @@ class Folded(Composed):
         with torch.no_grad():
             for name, tensor in self._layers().items():
                 tensor.copy_(torch.tensor(weights[name]))
-            for side, fields in zip(_SIDES, self.everyone(), strict=True):
+            for side, fields in zip(_SIDES, self.encode_all(), strict=True):
                 whole = torch.tensor(self.network.joined(side, weights)).to(fields)
                 self.encoder.get_parameter(f"{side}.weight").copy_(whole - fields[:, 1:].sum(1))

@@ -23,7 +23,7 @@ class TorchScorer(VectorScorer):
     is_linear = False
 
     def __init__(self, model: Composed) -> None:
-        users, self.items = model.everyone()
+        users, self.items = model.encode_all()
         self.model = model
         self.users = users.flatten(1).numpy()
         self.n_items = len(self.items)

@@ -98,12 +98,12 @@ class AutogradTrainer(Trainer):
         confidences: Floats,
         random: np.random.Generator,
         advance: Callable[[float], None],
-        askers: tuple[Codes, Codes] | None = None,
+        user_contexts: tuple[Codes, Codes] | None = None,
     ) -> float:
         """Train on each positive and on fresh negatives. Returns the mean loss of a sample.
 
-        With context features, a row of `seen` is a (user, context) pair. `askers` then has each
-        row's user and each row's context.
+        With context features, a row of `seen` is a (user, context) pair. `user_contexts` then has
+        each row's user and each row's context.
         """
         n_items = len(self.model.encoder.item.weight)
         sampler = Sampler(seen, confidences, n_items, self.recipe, self.device)
@@ -112,7 +112,11 @@ class AutogradTrainer(Trainer):
         loss = torch.zeros((), device=self.device)
         random = np.random.default_rng([new_key(random), self.group.rank])
         rank_batch = math.ceil(sampler.rows / steps) if self.group.size > 1 else self.batch
-        lookup = None if askers is None else [upload(codes, self.device) for codes in askers]
+        lookup = (
+            None
+            if user_contexts is None
+            else [upload(codes, self.device) for codes in user_contexts]
+        )
         staged = Samples.blank(self.batch if self.replays else 0, self.device)
         replay = Replay(self.device)
 
@@ -148,7 +152,7 @@ class AutogradTrainer(Trainer):
         if self.group.size > 1:
             yield from repeat(nothing)
 
-    def find_gradients(self, batch: Samples, askers: list[Tensor] | None = None) -> Tensor:
+    def find_gradients(self, batch: Samples, user_contexts: list[Tensor] | None = None) -> Tensor:
         """Compute the gradients, summed over all ranks. Returns this rank's part of the loss."""
         users = batch.users
         items = batch.items
@@ -157,8 +161,8 @@ class AutogradTrainer(Trainer):
         if pairwise and batch.negatives is not None:
             users, items = users.repeat(2), torch.cat([items, batch.negatives])
         contexts = None
-        if askers:
-            users, contexts = (codes[users] for codes in askers)
+        if user_contexts:
+            users, contexts = (codes[users] for codes in user_contexts)
         encoder = self.model.encoder
         user, item, regularised = encoder(users, items, contexts)
         with (

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from neuralcf.engines.cpu.als.trainer import CG_STEPS, CG_TOLERANCE, ROW_COST, ALSTrainer, Side
-from neuralcf.engines.cpu.threads import weighed_spans
+from neuralcf.engines.cpu.threads import weighted_spans
 from neuralcf.engines.torch.tensors import download, run_of, upload, upload_pairs
 
 # Bounds each temporary tensor of a job at 512 MB of the device.
@@ -29,7 +29,7 @@ class DeviceALSTrainer(ALSTrainer):
         rows = rows @ vectors
         others = others @ vectors
         loss = 0.0
-        for span in weighed_spans(side.seen.lists.lengths + ROW_COST, _VALUES_PER_JOB // size):
+        for span in weighted_spans(side.seen.lists.lengths + ROW_COST, _VALUES_PER_JOB // size):
             lists, positions = run_of(side.seen.lists, span)
             pair_rows, indices = upload_pairs(lists, device)
             unseen, l2 = (upload(one[span, None], device) for one in (side.unseen, side.l2))

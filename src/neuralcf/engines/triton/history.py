@@ -23,7 +23,7 @@ class DeviceHistoryTrainer(HistoryTrainer):
     def __init__(
         self, network: HistoryNetwork, n_items: int, *, device: torch.device, **settings: Any
     ) -> None:
-        super().__init__(network, n_items, lanes=1, **settings)
+        super().__init__(network, n_items, workers=1, **settings)
         self.device = device
 
     def epoch(

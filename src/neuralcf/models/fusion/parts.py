@@ -14,7 +14,7 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.history.kernels import shuffled
 from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights
-from neuralcf.engines.cpu.threads import in_parallel, weighed_spans
+from neuralcf.engines.cpu.threads import in_parallel, weighted_spans
 from neuralcf.engines.scorer import Scorer
 from neuralcf.models.base import Model
 from neuralcf.models.ease import EASE
@@ -145,5 +145,5 @@ def _stretches(events: Interactions, random: np.random.Generator, run: Run) -> I
         keys = runs * events.n_items + np.tile(lists.indices, 2)
         return CSR.of_keys(keys, runs.max(initial=-1) + 1, events.n_items)
 
-    seen = CSR.joined(in_parallel(cut, weighed_spans(everyone.lengths, _ROWS_A_JOB), run.threads))
+    seen = CSR.joined(in_parallel(cut, weighted_spans(everyone.lengths, _ROWS_A_JOB), run.threads))
     return Interactions(seen.rows, seen.indices, IdMap(np.arange(seen.size)), events.item_ids)

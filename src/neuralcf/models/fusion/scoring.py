@@ -9,7 +9,7 @@ from neuralcf.arrays import Array, Floats, Weights
 from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder, StandIn
 from neuralcf.engines.cpu.fusion.scoring import Expert, FusionScorer
-from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, by_recency, equally
+from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, recency_weights, uniform_weights
 from neuralcf.engines.cpu.ranking.candidates import CandidateGenerator
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.logistic import logistic
@@ -39,7 +39,7 @@ def evidence_of(
 ) -> tuple[FeatureBuilder, Array]:
     """What the head is told, and which part each feature comes from."""
     recent = [partial(_recent, decay) for decay in RECENT_DECAYS if data.times]
-    history_weights = [HistoryWeights.of(data.histories, equally)]
+    history_weights = [HistoryWeights.of(data.histories, uniform_weights)]
     history_weights += [HistoryWeights.of(data.histories, rule) for rule in recent]
     scorers = {
         name: scorers_of(name, model, under(name, weights), data, history_weights)
@@ -69,7 +69,7 @@ def evidence_of(
 
 
 def _recent(decay: float, histories: Histories) -> Sparse:
-    return by_recency(decay, histories).above(_NEGLIGIBLE)
+    return recency_weights(decay, histories).above(_NEGLIGIBLE)
 
 
 def fusion_scorer(evidence: FeatureBuilder, weights: Weights, data: TrainingData) -> FusionScorer:

@@ -11,7 +11,7 @@ from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.neighbours.scoring import (
     HistoryWeights,
     SparseNeighbourScorer,
-    by_recency,
+    recency_weights,
 )
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import once
@@ -97,10 +97,10 @@ def repeat_scorers(counts: Array, data: TrainingData) -> list[Scorer]:
         rows = np.unique(guests.timeline.lists.keys(data.n_items), return_counts=True)[1]
         return Sparse(guests.seen, rows.astype(np.float32))
 
-    itself = Sparse.of_ones(CSR.each_itself(data.n_items))
+    itself = Sparse.of_ones(CSR.identity(data.n_items))
     history_weights = [HistoryWeights(Sparse(data.seen, counts).take, counted)]
     if data.times:
         history_weights.append(
-            HistoryWeights.of(data.histories, partial(by_recency, _REPEAT_DECAY))
+            HistoryWeights.of(data.histories, partial(recency_weights, _REPEAT_DECAY))
         )
     return [SparseNeighbourScorer(one, itself) for one in history_weights]

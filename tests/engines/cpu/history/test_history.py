@@ -33,7 +33,7 @@ def network_and_weights(ordered):
 
 def trainer_for(network, weights, workers):
     settings = {"negatives": 8, "batch_size": 8, "learning_rate": 0.01, "dropout": 0.2}
-    trainer = HistoryTrainer(network, ITEMS, **settings, lanes=workers, examples=200)
+    trainer = HistoryTrainer(network, ITEMS, **settings, workers=workers, examples=200)
     trainer.load(weights)
     return trainer
 

@@ -16,7 +16,7 @@ from neuralcf.engines.cpu.simd.matrices import add_scaled, dot
 from neuralcf.engines.cpu.simd.memory import LINE, Pointer, address, aligned, padded, prefetch
 from neuralcf.engines.cpu.simd.vector import WIDTH, load, store
 from neuralcf.engines.cpu.sparse import Sparse
-from neuralcf.engines.cpu.threads import blas_threads, in_parallel, spans, weighed_spans
+from neuralcf.engines.cpu.threads import blas_threads, in_parallel, spans, weighted_spans
 from neuralcf.engines.trainer import ViewTrainer
 
 # Each solve starts from the last sweep's factors, so a few conjugate gradient steps are enough.
@@ -108,7 +108,7 @@ class ALSTrainer(ViewTrainer):
             advance((span.stop - span.start) / len(side.factors) / 2)
             return loss
 
-        jobs = weighed_spans(side.seen.lists.lengths + ROW_COST, _PAIRS_PER_JOB)
+        jobs = weighted_spans(side.seen.lists.lengths + ROW_COST, _PAIRS_PER_JOB)
         return sum(in_parallel(solve, jobs, self.threads))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from neuralcf.arrays import CSR, Codes, Floats, Weights
 from neuralcf.engines.cpu.compiling import kernel
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder, FeatureMatrix, everything
-from neuralcf.engines.cpu.ranking.embeddings import PANEL, Head, add_head, room_for
+from neuralcf.engines.cpu.ranking.embeddings import PANEL, Head, add_head, head_scratch
 from neuralcf.engines.cpu.simd.matrices import add_scaled, copy
 from neuralcf.engines.cpu.simd.memory import address
 from neuralcf.engines.cpu.simd.vector import WIDTH
@@ -39,7 +39,7 @@ class Expert(NamedTuple):
 
     def scores(self, features: Floats) -> Floats:
         scores = np.zeros(features.shape[1], np.float32)
-        _run_head(features, self.bypass, self.head, room_for(self.head), scores)
+        _run_head(features, self.bypass, self.head, head_scratch(self.head), scores)
         return scores[:-WIDTH]
 
 
@@ -57,7 +57,7 @@ class FusionScorer(Scorer):
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
         scores = [scorer.in_context(context) for scorer in self.evidence.scores]
-        return self.but(evidence=self.evidence._replace(scores=scores))
+        return self.replace(evidence=self.evidence._replace(scores=scores))
 
     def _score(self, users: Codes, sheet: FeatureMatrix) -> Floats:
         if len(self.experts) == 1:
@@ -93,11 +93,11 @@ class FusionScorer(Scorer):
             pieces.append(scores[columns])
         return np.concatenate(pieces)
 
-    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
+    def candidates(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         if self.evidence.candidate_generator is None:
             return None, self.all(users)
         pool = self.evidence.pool(users)
-        items = self.evidence.candidate_generator.topped_up(users, pool, least)
+        items = self.evidence.candidate_generator.filled_with_popular(users, pool, least)
         scores = self._score(users, self.evidence.sheet(users, pool))
         if items is pool:
             return pool, scores

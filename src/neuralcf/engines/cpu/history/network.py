@@ -76,7 +76,7 @@ class HistoryScorer(EmbeddingScorer):
         super().__init__(outputs[:0], outputs)
 
     def for_cold_start(self, histories: Histories) -> "HistoryScorer":
-        return self.but(timeline=histories.timeline)
+        return self.replace(timeline=histories.timeline)
 
     def user_rows(self, users: Codes) -> Floats:
         timeline = self.timeline.take(users)

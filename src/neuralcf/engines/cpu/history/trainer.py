@@ -14,7 +14,7 @@ from neuralcf.engines.cpu.history.network import backward, forward
 from neuralcf.engines.cpu.network.tower import MASK_OFFSETS
 from neuralcf.engines.cpu.simd.memory import aligned, padded
 from neuralcf.engines.cpu.simd.vector import WIDTH
-from neuralcf.engines.cpu.threads import blas_threads, pool_of, weighed_spans
+from neuralcf.engines.cpu.threads import blas_threads, pool_of, weighted_spans
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.trainer import ViewTrainer
 from neuralcf.timeline import Timeline
@@ -62,7 +62,7 @@ class HistoryTrainer(ViewTrainer):
         batch_size: int,
         learning_rate: float,
         dropout: float,
-        lanes: int,
+        workers: int,
         examples: int,
     ) -> None:
         self.examples = examples
@@ -73,7 +73,7 @@ class HistoryTrainer(ViewTrainer):
         self.batch_size = batch_size
         self.dropout = dropout
         self.learning_rate = learning_rate
-        self.workers = workers = lanes
+        self.workers = workers
         self.steps = np.zeros(1, np.int64)
         # A row has an item's two embeddings, and then Adam's two moments of each.
         self.table = aligned(n_items, 3 * 2 * self.factors)
@@ -111,7 +111,7 @@ class HistoryTrainer(ViewTrainer):
         passes = 1 if self.ordered else min(math.ceil(_STEPS_PER_EPOCH / steps), _MAX_PASSES)
         users = np.concatenate([random.permutation(np.flatnonzero(sizes)) for _ in range(passes)])
         jobs = [
-            users[span] for span in weighed_spans(sizes[users], self.batch_size // self.workers)
+            users[span] for span in weighted_spans(sizes[users], self.batch_size // self.workers)
         ]
         counts = bincount(timeline.lists.indices, len(self.table))
         cumulative = np.cumsum((counts + 1.0) ** _POPULARITY_POWER)

@@ -16,7 +16,7 @@ from neuralcf.timeline import Histories, Timeline
 _VALUES_PER_JOB = 1 << 19
 # Up to this many rows, all history weights are computed in advance. Beyond, that would slow loading
 # a model, so they are computed for the users of each request.
-_MOST_ROWS_AHEAD = 2_000_000
+_MAX_PRECOMPUTED_ROWS = 2_000_000
 
 
 class HistoryWeights(NamedTuple):
@@ -30,7 +30,7 @@ class HistoryWeights(NamedTuple):
     @classmethod
     def of(cls, histories: Histories, rule: Callable[[Histories], Sparse]) -> "HistoryWeights":
         """Build the weights of these histories under `rule`."""
-        if len(histories.timeline.moments) <= _MOST_ROWS_AHEAD:
+        if len(histories.timeline.moments) <= _MAX_PRECOMPUTED_ROWS:
             return cls(rule(histories).take, rule)
         return cls(lambda users: rule(histories.take(users)), rule)
 
@@ -39,12 +39,12 @@ class HistoryWeights(NamedTuple):
         return HistoryWeights.of(histories, self.rule)
 
 
-def equally(histories: Histories) -> Sparse:
+def uniform_weights(histories: Histories) -> Sparse:
     """Return history weights of 1 for each distinct item."""
     return Sparse.of_ones(histories.seen)
 
 
-def by_recency(decay: float, histories: Histories) -> Sparse:
+def recency_weights(decay: float, histories: Histories) -> Sparse:
     """Return history weights that decay with age, as `recency` defines them."""
     return recency(decay, histories.timeline)
 
@@ -81,7 +81,7 @@ class NeighbourScorer(Scorer):
     history_weights: HistoryWeights
 
     def for_cold_start(self, histories: Histories) -> Scorer:
-        return self.but(history_weights=self.history_weights.for_cold_start(histories))
+        return self.replace(history_weights=self.history_weights.for_cold_start(histories))
 
 
 class SparseNeighbourScorer(NeighbourScorer):

@@ -11,10 +11,10 @@ from neuralcf.engines.cpu.ranking.top_k import best_of
 from neuralcf.engines.cpu.sparse import (
     Sparse,
     dense_product,
+    multiplications_per_row,
     sparse_product,
-    work_of,
 )
-from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighed_spans
+from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighted_spans
 
 # A job's sums take 2 MB, and stay in the cache.
 _VALUES_PER_JOB = 1 << 19
@@ -53,8 +53,8 @@ def nearest(
         found = top.items >= 0
         return Sparse(CSR.of_lengths(found.sum(1), top.items[found]), top.scores[found])
 
-    sizes = np.minimum(work_of(items_users, users_items), n_items) + count
-    parts = in_parallel(solve, weighed_spans(sizes, _VALUES_PER_JOB), threads)
+    sizes = np.minimum(multiplications_per_row(items_users, users_items), n_items) + count
+    parts = in_parallel(solve, weighted_spans(sizes, _VALUES_PER_JOB), threads)
     lists = CSR.joined([part.lists for part in parts])
     return Sparse(lists, np.concatenate([part.values for part in parts]))
 

@@ -20,14 +20,14 @@ from neuralcf.engines.trainer import Trainer
 # the vector width and of the tile heights.
 _BLOCK = 144
 # A large log is sampled about this many rows at a time, which bounds memory and cache misses.
-_ROWS_A_CROWD = 1_000_000
+_ROWS_PER_CHUNK = 1_000_000
 # The fewest batch rows, positives and items for each worker. With fewer, exchanging gradients or
 # starting a round costs more than the worker saves.
 _WORKER_ROWS = 64
 _WORKER_POSITIVES = 5_000
 _WORKER_ITEMS = 50
 # Work is counted in weights read. This much takes about 0.2 s, so Ctrl-C is soon answered.
-_WORK_A_CALL = 2_000_000_000
+_WORK_PER_CALL = 2_000_000_000
 # How often a thread polls for the others, at least, before it takes them to be descheduled.
 _SPINS = 30_000
 # Every worker reads every other's gradients, and an item's group must fit in a byte.
@@ -188,7 +188,7 @@ class NetworkTrainer(Trainer):
         A pass over a large log takes a random chunk of users at a time, whose rows stay in cache.
         """
         lengths = seen.lengths
-        count = max(1, round(len(seen.indices) / _ROWS_A_CROWD))
+        count = max(1, round(len(seen.indices) / _ROWS_PER_CHUNK))
         ranges = [np.arange(*ends, dtype=np.int32) for ends in pairwise(bounds)]
         for number in range(self.passes):
             orders = [random.permutation(users) for users in ranges] if count > 1 else ranges
@@ -214,7 +214,7 @@ class NetworkTrainer(Trainer):
         # Updating a weight counts as 20 reads of one.
         work = (rows * tower.size + 20 * (updated * table.width + tower.size)) // self.workers
         loss = 0.0
-        for steps in spans(-(-count // self.batch), _WORK_A_CALL // work):
+        for steps in spans(-(-count // self.batch), _WORK_PER_CALL // work):
             loss += run_steps(self.learner, plan, steps, _SPINS + work // 100)
             self.steps += steps.stop - steps.start
             advance(min(count, steps.stop * self.batch) - steps.start * self.batch)

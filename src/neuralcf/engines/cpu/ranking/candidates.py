@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neuralcf.arrays import CSR, Array, Codes, Floats
-from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, by_recency
+from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, recency_weights
 from neuralcf.engines.cpu.ranking.top_k import best_of
 from neuralcf.engines.cpu.sparse import Sparse, sparse_product
 from neuralcf.engines.fields import Field
@@ -56,9 +56,9 @@ class CandidateGenerator(NamedTuple):
         keys = np.concatenate(
             [(key_offsets + best)[best >= 0], popular.ravel(), seen.keys(n_items)]
         )
-        return self.topped_up(users, CSR.of_keys(keys, len(users), n_items), self.size)
+        return self.filled_with_popular(users, CSR.of_keys(keys, len(users), n_items), self.size)
 
-    def topped_up(self, users: Codes, picked: CSR, least: int) -> CSR:
+    def filled_with_popular(self, users: Codes, picked: CSR, least: int) -> CSR:
         """Return `picked`, filled with popular items for users with under `least` unseen ones."""
         seen = self.seen.indptr[users + 1] - self.seen.indptr[users]
         is_short = picked.lengths < seen + least
@@ -70,7 +70,7 @@ class CandidateGenerator(NamedTuple):
 
 
 def _recency_with_floor(histories: Histories) -> Sparse:
-    lists, recency = by_recency(_DECAY, histories)
+    lists, recency = recency_weights(_DECAY, histories)
     return Sparse(lists, recency + _MIN_WEIGHT)
 
 
@@ -90,9 +90,9 @@ class CandidateScorer(Scorer):
     def listed(self, users: Codes, items: CSR) -> Floats:
         return self.exact.listed(users, items)
 
-    def shortlist(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
+    def candidates(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
         picked = self.candidate_generator.pick(users)
-        items = self.candidate_generator.topped_up(users, picked, least)
+        items = self.candidate_generator.filled_with_popular(users, picked, least)
         return items, self.exact.listed(users, items)
 
     def for_cold_start(self, histories: Histories) -> Scorer:
@@ -101,4 +101,4 @@ class CandidateScorer(Scorer):
         )
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
-        return self.but(exact=self.exact.in_context(context))
+        return self.replace(exact=self.exact.in_context(context))

@@ -39,7 +39,7 @@ from neuralcf.engines.scorer import VectorScorer
 # The items in a panel: six vectors, the widest register tile of `multiply`.
 PANEL = 6 * WIDTH
 # With fewer item weights than this for each, waking more threads costs more than it saves.
-_VALUES_A_THREAD = 2_000_000
+_VALUES_PER_THREAD = 2_000_000
 # Up to 16 MB, the items are likely to be in the cache, and int8 upper bounds save nothing.
 _VALUES_IN_CACHE = 4_000_000
 # More users than this share each read of the items, so that bandwidth is no longer the limit.
@@ -66,7 +66,7 @@ class Head(NamedTuple):
 _NO_HEAD = Head.of("relu", [], np.empty(0, np.float32))
 
 
-def room_for(head: Head) -> Floats:
+def head_scratch(head: Head) -> Floats:
     """Return this thread's scratch memory for `add_head`.
 
     It has each layer's values for a panel, then a row of ones for the next layer's bias.
@@ -127,7 +127,7 @@ class EmbeddingScorer(VectorScorer):
         scores = np.empty((len(users), len(panels) * PANEL), np.float32)
 
         def score(span: slice) -> None:
-            scratch = room_for(self.head)
+            scratch = head_scratch(self.head)
             _score_all(rows, panels, span.start, span.stop, self.depth, self.head, scratch, scores)
 
         at_once(score, spans(len(panels), -(-len(panels) // self._useful_threads())))
@@ -139,11 +139,11 @@ class EmbeddingScorer(VectorScorer):
         return self.quantised().above(self.user_rows(users), self._useful_threads())
 
     def _useful_threads(self) -> int:
-        return max(1, min(self.threads, self.items.size // _VALUES_A_THREAD))
+        return max(1, min(self.threads, self.items.size // _VALUES_PER_THREAD))
 
     def listed(self, users: Codes, items: CSR) -> Floats:
         scores = np.zeros(len(items.indices) + WIDTH, np.float32)
-        scratch = room_for(self.head)
+        scratch = head_scratch(self.head)
         _score_listed(
             self.user_rows(users), self.items, items, self.depth, self.head, scratch, scores
         )

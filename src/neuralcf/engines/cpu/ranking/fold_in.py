@@ -59,17 +59,17 @@ class FoldIn:
         self.prior: _Prior | None = None
 
     def __call__(self, scorer: VectorScorer, histories: Histories) -> Floats:
-        scorer = scorer.but(shift=None)
+        scorer = scorer.replace(shift=None)
         prior = self.prior = self.prior or _prior_of(scorer, self.seen)
         item_lists = np.split(histories.seen.indices, histories.seen.indptr[1:-1])
-        if histories.lacking is not None:
-            return _fit(scorer, prior, item_lists[0], histories.lacking)
+        if histories.omitted is not None:
+            return _fit(scorer, prior, item_lists[0], histories.omitted)
         return np.vstack([_fit(scorer, prior, items, items[:0]) for items in item_lists])
 
     def average_scores(self, scorer: VectorScorer, items: Codes) -> Floats:
         """Return each item's mean score over a sample of the trained users."""
-        prior = self.prior = self.prior or _prior_of(scorer.but(shift=None), self.seen)
-        sample = scorer.but(users=prior.mean + product(prior.starts, prior.directions))
+        prior = self.prior = self.prior or _prior_of(scorer.replace(shift=None), self.seen)
+        sample = scorer.replace(users=prior.mean + product(prior.starts, prior.directions))
         count = len(prior.starts)
         lists = CSR.of_rows(np.tile(items, (count, 1)))
         scores = sample.listed(np.arange(count, dtype=np.int32), lists)
@@ -110,12 +110,12 @@ def _prior_of(scorer: VectorScorer, seen: CSR) -> _Prior:
     return _Prior(mean, directions, starts, calibration, negatives, shares)
 
 
-def _fit(scorer: VectorScorer, prior: _Prior, history: Codes, lacking: Codes) -> Floats:
-    """Return the vector for the history, and then one for it without each item of `lacking`."""
+def _fit(scorer: VectorScorer, prior: _Prior, history: Codes, omitted: Codes) -> Floats:
+    """Return the vector for the history, and then one for it without each item of `omitted`."""
     size = len(prior.directions)
-    positives = np.union1d(history[:: 1 + len(history) // _MAX_ITEMS], lacking)
+    positives = np.union1d(history[:: 1 + len(history) // _MAX_ITEMS], omitted)
     if not (size and len(positives)):
-        return np.tile(prior.mean, (1 + len(lacking), 1))
+        return np.tile(prior.mean, (1 + len(omitted), 1))
     is_negative = ~np.isin(prior.negatives, history)
     items = np.concatenate([positives, prior.negatives[is_negative]])
     signs = np.where(np.arange(len(items)) < len(positives), 1, -1).astype(np.float32)
@@ -126,7 +126,7 @@ def _fit(scorer: VectorScorer, prior: _Prior, history: Codes, lacking: Codes) ->
     counts = (counts * len(history) / len(positives)).astype(np.float32)
 
     def margins_at(points: Array) -> Floats:
-        probe = scorer.but(users=prior.mean + product(points, prior.directions))
+        probe = scorer.replace(users=prior.mean + product(points, prior.directions))
         lists = CSR.of_rows(np.tile(items, (len(points), 1)))
         scores = probe.listed(np.arange(len(points), dtype=np.int32), lists)
         slope, offset = prior.calibration
@@ -154,6 +154,6 @@ def _fit(scorer: VectorScorer, prior: _Prior, history: Codes, lacking: Codes) ->
     # the noise of the search.
     item_gradients = jacobian * (counts * sigmoid(-margins))
     from_negatives = item_gradients[:, len(positives) :].sum(1)[:, None] / len(history)
-    removed = item_gradients[:, np.searchsorted(positives, lacking)] + from_negatives
+    removed = item_gradients[:, np.searchsorted(positives, omitted)] + from_negatives
     points = np.vstack([point, point - np.linalg.solve(hessian, removed).T])
     return np.asarray(prior.mean + product(points, prior.directions))

@@ -61,7 +61,7 @@ def top_k(
     """
     k = max(1, min(k, scorer.n_items))
     if threads > 1 and len(users) <= _USERS_PER_JOB and scorer.n_items >= _MANY_ITEMS:
-        scorer = scorer.but(threads=threads)
+        scorer = scorer.replace(threads=threads)
     allowed = None if barred is None else np.flatnonzero(~barred).astype(np.int32)
     allows_few = allowed is not None and len(allowed) <= _FEW_ALLOWED * scorer.n_items
 
@@ -85,7 +85,7 @@ def top_k(
             if (top.scores[:, -1] > likely.scores[:, -1]).all():
                 return top
         if lists is None:
-            lists, scores = scorer.shortlist(job_users, k)
+            lists, scores = scorer.candidates(job_users, k)
         else:
             scores = scorer.listed(job_users, lists)
         return best(scores, lists, k=k, targets=job_targets)
