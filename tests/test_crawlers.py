@@ -16,7 +16,7 @@ from neuralcf.persistence import archive
 from neuralcf.training.crawlers import find_crawlers, set_crawlers_apart
 from neuralcf.training.run import Run
 
-from .engine.gpu_support import DEVICE
+from .engines.gpu_support import DEVICE
 from .helpers import planted, share_in_own_club
 from .threaded_team import in_team
 

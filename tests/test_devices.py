@@ -8,7 +8,7 @@ from neuralcf.engines import devices
 from neuralcf.models.base import algorithm_of
 from neuralcf.training.run import Run
 
-from .engine.gpu_support import DEVICE, ON_CUDA, needs_cuda
+from .engines.gpu_support import DEVICE, ON_CUDA, needs_cuda
 from .helpers import planted, share_in_own_club
 
 pytest.importorskip("triton")

@@ -9,7 +9,7 @@ import pytest
 import neuralcf as ncf
 from neuralcf.models.base import state_of
 
-from .engine.test_autograd import torchrun
+from .engines.torch.test_trainer import torchrun
 from .helpers import planted, share_in_own_club
 
 TRAIN = "neuralcf train a.csv b.csv -o m.ncf --model neumf --epochs 24 --patience none"
