@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from .services import postgres, s3  # noqa: F401
 
+pytest.register_assert_rewrite("neuralcf.testing")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -1,9 +1,9 @@
 """Data and networks that several test files use."""
 
-import numpy as np
-import pandas as pd
-
 from neuralcf.engines.network import Network
+from neuralcf.testing.clubs import planted, share_in_own_club
+
+__all__ = ["NETWORKS", "planted", "random_weights", "share_in_own_club"]
 
 NETWORKS = {
     "mf": Network(factors=7, plain_sum=True, biases=True),
@@ -35,19 +35,3 @@ def splitmix_below(key, counter, limit):
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
     return (bits >> 32) * limit >> 32
-
-
-def planted(users=240, clubs=6, size=10, each=7, seed=0):
-    """Each user has `each` of a club's `size` items, so the right answer is the rest of them."""
-    random = np.random.default_rng(seed)
-    rows = [
-        (f"user-{user}", f"club{user % clubs}-{item}", time)
-        for user in range(users)
-        for time, item in enumerate(random.permutation(size)[:each])
-    ]
-    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
-
-
-def share_in_own_club(recommendations, clubs=6):
-    club = recommendations["user_id"].str.split("-").str[1].astype(int) % clubs
-    return (recommendations["item_id"].str.split("-").str[0] == "club" + club.astype(str)).mean()
