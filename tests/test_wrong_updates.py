@@ -33,6 +33,7 @@ def spelled(frame, column, form):
 
 
 FIRST, DAY = numbered(0), numbered(1, rows=300)
+WIDE = numbered(0, users=300, items=6000)
 WRONG = {
     "swapped texts": (planted(), swapped(planted().head(2)), "swapped"),
     "swapped numbers": (FIRST, swapped(DAY), "swapped"),
@@ -40,6 +41,17 @@ WRONG = {
     "another shop": (planted(), DAY, "another shop"),
     "another shop's numbers": (FIRST, DAY + 10**6, "another shop"),
     "numbers that overlap": (FIRST, numbered(2, items=3000, shop=1, rows=60_000), "another shop"),
+    "the same numbers": (FIRST, numbered(2, shop=1), "another shop"),
+    "swapped, with gaps in the numbering": (
+        WIDE[WIDE["item_id"] % 4 > 0],
+        swapped(numbered(1, rows=3000, users=300, items=6000)),
+        "swapped",
+    ),
+    "a prefix, and many newcomers": (
+        FIRST,
+        spelled(numbered(1, rows=300, users=2200), "user_id", "c{}"),
+        "prefix",
+    ),
     "a prefix on texts": (planted(), spelled(planted().head(9), "item_id", "EU-{}"), "prefix"),
     "a prefix on numbers": (FIRST, spelled(DAY, "user_id", "c{}"), "prefix"),
     "another prefix": (spelled(FIRST, "item_id", "a{}"), spelled(DAY, "item_id", "b{}"), "prefix"),
@@ -57,6 +69,12 @@ RIGHT = {
             lambda day: pd.concat([day[day["item_id"] > 600], DAY])
         ),
     ),
+    "nothing but newcomers, numbered on": (FIRST, DAY % [40, 5] + [1501, 601]),
+    "nothing but newcomers, in a series of texts": (
+        spelled(spelled(FIRST, "user_id", "C{:05}"), "item_id", "P{}"),
+        spelled(spelled(DAY % [40, 5] + [1503, 601], "user_id", "C{:05}"), "item_id", "X-{}"),
+    ),
+    "many numbered guests": (FIRST, spelled(numbered(1, users=9000), "user_id", "guest-{}")),
     "only new products": (FIRST, DAY.assign(item_id=601 + DAY["item_id"] % 5)),
     "early customers and new products": (FIRST, DAY % [50, 5] + [1, 601]),
     "a new series": (FIRST, spelled(DAY % [1500, 9], "item_id", "new-{}")),

@@ -1,6 +1,7 @@
 """Telling a plainly wrong update from one that only brings new users and items."""
 
 import re
+import string
 from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple
@@ -17,10 +18,11 @@ _MOST_IDS_TRIED = 2000
 # A swap must be a thousand times as likely as the columns that were given.
 _LEAST_LOG_ODDS = np.log(1000)
 _CHANCE_OF_A_NEW_ID = 0.1
-_FEWEST_PREFIXED, _PREFIXED_SHARE = 3, 0.8
+_FEWEST_PREFIXED, _PREFIXED_SHARE = 3, 0.5
 # Fewer rows may well be new customers with new products, and could do little harm.
 _FEWEST_FOREIGN_ROWS = 10
 _COINCIDENCE = 0.05
+_MOST_SKIPPED_IDS, _MOST_DIGITS = 50, 20
 _FEWEST_ITEMS_TO_RANK = 200
 _RESPELLINGS: dict[str, Callable[[str], str]] = {
     "leading zeros were lost or added, as a spreadsheet does": lambda text: text.lstrip("0"),
@@ -81,7 +83,11 @@ def _log_chances(side: _Side, ids: IdMap) -> Array:
     chances = (side.counts[codes] + 1.0) / (side.counts.sum(dtype=float) + len(side.counts))
     chances[codes < 0] = _CHANCE_OF_A_NEW_ID / len(side.counts) / 1000
     if side.ids.is_numeric and ids.is_numeric:
-        beyond = ids.values.astype(float) - side.ids.values.max()
+        # A split or a filter leaves gaps in the numbering, and a later row may fill one.
+        least, most = float(side.ids.values.min()), float(side.ids.values.max())
+        gaps = max(most - least + 1 - len(side.counts), len(side.counts))
+        chances[(codes < 0) & (ids.values > least)] = _CHANCE_OF_A_NEW_ID / gaps
+        beyond = ids.values - most
         chances[beyond > 0] = _CHANCE_OF_A_NEW_ID / max(beyond.max(), 1)
     return np.asarray(np.log(chances))
 
@@ -89,7 +95,7 @@ def _log_chances(side: _Side, ids: IdMap) -> Array:
 def _respelling(side: _Side, ids: IdMap) -> str | None:
     """Return the cause if the new ids are mostly twins of known ones."""
     is_known = side.ids.encode(ids.values) >= 0
-    unknown = list(map(str, ids.values[~is_known][:_MOST_IDS_TRIED]))
+    unknown = list(map(str, ids.values[~is_known][:: 1 + (~is_known).sum() // _MOST_IDS_TRIED]))
     if not unknown or (side.ids.is_numeric and ids.is_numeric):
         return None
     known = list(map(str, side.ids.values.tolist()))
@@ -151,7 +157,7 @@ def _other_shop(users: _Side, items: _Side, new: Interactions) -> str | None:
     # A model of a few days may get a far longer log, in which its own ids are rare but present.
     returning = np.count_nonzero(item_codes >= 0) / len(items.ids)
     is_apart = is_connected.mean() < _COINCIDENCE and returning < _COINCIDENCE
-    if len(new) >= _FEWEST_FOREIGN_ROWS and is_apart:
+    if len(new) >= _FEWEST_FOREIGN_ROWS and is_apart and not _is_launch(users, items, new):
         own, given = items.ids.values.item(0), new.item_ids.values.item(0)
         return (
             f"{is_connected.mean():.0%} of them have a known user or item, so they look like "
@@ -159,18 +165,38 @@ def _other_shop(users: _Side, items: _Side, new: Interactions) -> str | None:
         )
     if new.item_ids.is_numeric and _is_coincidence(items, item_codes, new):
         return (
-            "most of their items are new, and the others are not popular where the model's are, "
-            "so they look like another shop's, whose numbers overlap by chance"
+            "their items are not popular where the model's are, so they look like another "
+            "shop's, whose numbers overlap by chance"
         )
     return None
+
+
+def _is_launch(users: _Side, items: _Side, new: Interactions) -> bool:
+    """Whether the new users or items are numbered on from the model's, as no other shop's are."""
+    for side, ids in (users, new.user_ids), (items, new.item_ids):
+        added = ids.values[side.ids.encode(ids.values) < 0].tolist()
+        prefix = _common_start(list(map(str, added)) or [""]).rstrip(string.digits)
+        old, now = (_serial_numbers(one, prefix) for one in (side.ids.values.tolist(), added))
+        if old and now and 2 * len(now) > len(added):
+            # Not every number reaches the log, so the series may skip as it did before.
+            step = (max(old) - min(old) + 1) / len(old)
+            if 0 < min(now) - max(old) <= min(_MOST_SKIPPED_IDS * step, max(old) / 10 + 1):
+                return True
+    return False
+
+
+def _serial_numbers(ids: list[int | str], prefix: str) -> list[int]:
+    """Return 17 for C0017, and likewise for each id that is a number after this prefix."""
+    stems = (text[len(prefix) :] for text in map(str, ids) if text.startswith(prefix))
+    return [int(stem) for stem in stems if stem.isdecimal() and len(stem) < _MOST_DIGITS]
 
 
 def _is_coincidence(items: _Side, codes: Codes, new: Interactions) -> bool:
     """Whether the known items, though many, are taken with no regard to their popularity."""
     is_known = codes >= 0
-    if is_known.mean() > 0.5 or is_known.sum() < max(_FEWEST_ITEMS_TO_RANK, len(items.ids) / 3):
+    if is_known.sum() < max(_FEWEST_ITEMS_TO_RANK, len(items.ids) / 3):
         return False
     old = np.log1p(items.counts[codes[is_known]])
     now = np.log1p(tally(new.seen.codes, new.n_items)[is_known])
     # Where counts hardly vary, they cannot agree.
-    return bool(min(old.std(), now.std()) > 0.7 and np.corrcoef(old, now)[0, 1] < 0.2)
+    return bool(min(old.std(), now.std()) > 0.6 and np.corrcoef(old, now)[0, 1] < 0.2)
