@@ -146,3 +146,20 @@ def test_sigterm_stops_the_command_as_ctrl_c_does(tmp_path):
         assert not list(tmp_path.iterdir())
         process.send_signal(signal.SIGTERM)
         assert process.wait(20) == 130
+
+
+def test_a_write_protected_file_is_replaced_and_stays_protected(tmp_path):
+    path = tmp_path / "a.csv"
+    path.touch(0o400)
+    with files.replacing(path) as draft:
+        assert mode(draft) == 0o600  # Root could write it whatever its mode.
+        draft.write_text("new")
+    assert (path.read_text(), mode(path)) == ("new", 0o400)
+
+
+@as_root
+def test_a_new_database_may_be_read_by_the_group_of_its_source(shop):
+    os.chown("orders.csv", -1, 4321)
+    Path("orders.csv").chmod(0o640)
+    ncf.write(ncf.read("orders.csv"), "a.sqlite", table="rows")
+    assert (mode("a.sqlite"), Path("a.sqlite").stat().st_gid) == (0o640, 4321)

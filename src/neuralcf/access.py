@@ -27,7 +27,7 @@ class Access:
         """Return the access of those who may read both."""
         if self.everyone or self == other:
             return other
-        return self if other.everyone else Access(everyone=False)
+        return self if other.everyone else PRIVATE
 
     @property
     def mode(self) -> int:
@@ -36,11 +36,12 @@ class Access:
             return 0o666
         return 0o600 if self.group is None else 0o640
 
-    def apply(self, new: Path, old: Path) -> None:
+    def apply(self, new: Path, old: Path | None = None) -> None:
         """Give `new` the owner and mode of any file at `old`, less what this access forbids."""
-        facts = old.stat() if old.exists() else new.stat()
+        old = old if old and old.exists() else None
+        facts = (old or new).stat()
         mode = stat.S_IMODE(facts.st_mode)
-        group = facts.st_gid if old.exists() or self.group is None else self.group
+        group = facts.st_gid if old or self.group is None else self.group
         if hasattr(os, "chown"):
             for ids in (-1, group), (facts.st_uid, -1):  # Only root may give a file away.
                 with suppress(OSError):
@@ -54,4 +55,4 @@ class Access:
             new.chmod(mode)
 
 
-PUBLIC = Access()
+PUBLIC, PRIVATE = Access(), Access(everyone=False)

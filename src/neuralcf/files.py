@@ -8,10 +8,10 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeAlias
 
-from neuralcf.access import PUBLIC, Access
+from neuralcf.access import PRIVATE, PUBLIC, Access
 from neuralcf.errors import OutputError
 from neuralcf.locations import (
     Location,
@@ -35,30 +35,39 @@ def replacing(location: Location, access: Access = PUBLIC) -> Iterator[Path]:
 
     The result is no more readable than `access` allows, and keeps the owner of what it replaces.
     """
-    with _as_output_error(location):
+    with writing_errors(location):
         if is_remote(location):
             from pyarrow.fs import LocalFileSystem, copy_files
 
             scratch = Path(tempfile.gettempdir(), "neuralcf-upload")
-            with _draft(scratch, Access(everyone=False)) as draft:
+            with _draft(scratch, PRIVATE) as draft:
                 yield draft
                 with object_store(str(location)) as (store, path):  # An upload appears whole.
                     copy_files(str(draft), path, LocalFileSystem(), store)
             return
         target = _target(location)
-        with _draft(target, access) as draft:
-            access.apply(draft, target)
+        is_new = not target.exists()
+        with _draft(target, access if is_new else PRIVATE) as draft:
+            if is_new:
+                access.apply(draft)
             yield draft
             with draft.open("r+b") as written:
                 os.fsync(written.fileno())
+            access.apply(draft, target)  # Only now, since the old file's mode may forbid writing.
             _publish(draft, target)
 
 
 def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
     """Fail now, rather than after the work, if `location` cannot or must not be written."""
-    with _as_output_error(location):
-        if any(_is_same(location, source) for source in inputs):
-            raise OutputError(f"{label_of(location)} is also an input: choose another output path")
+    with writing_errors(location):
+        for source in inputs:
+            if _is_same(location, source):
+                problem = "is also an input"
+            elif _is_within(location, source):
+                problem = f"would be read as a part of the folder {label_of(source)} next time"
+            else:
+                continue
+            raise OutputError(f"{label_of(location)} {problem}: choose another output path")
         if is_remote(location):
             with object_store(str(location)) as (store, path):
                 if store.get_file_info(path.partition("/")[0]).type.name == "NotFound":
@@ -79,7 +88,7 @@ def locked(location: Location) -> Iterator[None]:
         return
     from filelock import FileLock, Timeout
 
-    with _as_output_error(location):
+    with writing_errors(location):
         target = _target(location)
         marker = target.with_name(f".{target.name[-60:]}.lock")
         lock = FileLock(marker, is_singleton=True)
@@ -107,9 +116,12 @@ def make_folder(path: Path) -> Path:
 
 
 @contextmanager
-def _as_output_error(location: Location) -> Iterator[None]:
+def writing_errors(location: Location) -> Iterator[None]:
+    """Turn the system's failures into one line. A pipe that `head` has closed is no failure."""
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise OutputError(f"cannot write {label_of(location)}: {reason_for(error)}") from error
 
@@ -117,8 +129,19 @@ def _as_output_error(location: Location) -> Iterator[None]:
 def _is_same(output: Location, source: Location) -> bool:
     if scheme_of(output) or scheme_of(source):
         return output == source
-    paths = local_path(output), local_path(source)
+    paths = local_path(output), Path(source).expanduser()
     return all(path.exists() for path in paths) and paths[0].samefile(paths[1])
+
+
+def _is_within(output: Location, source: Location) -> bool:
+    """Whether reading a folder would meet the output. Names that start with _ or . are skipped."""
+    path, folder = (
+        PurePath(label_of(one)) if scheme_of(one) else Path(one).expanduser().resolve()
+        for one in (output, source)
+    )
+    if not source or not path.is_relative_to(folder):
+        return False
+    return not any(name.startswith(("_", ".")) for name in path.relative_to(folder).parts)
 
 
 def _target(location: Location) -> Path:

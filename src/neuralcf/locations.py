@@ -13,7 +13,9 @@ Location: TypeAlias = str | os.PathLike[str]
 _SCHEME = re.compile(r"([a-zA-Z][\w+.-]+)://")
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "abfss", "hdfs"}
 # Up to the last @, since people leave @ and / in a password unescaped.
-_PASSWORD = re.compile(r"(://[^:/\s]*:)(.*)(?=@)")
+# A URL that was made a path has lost one of its two slashes.
+_PASSWORD = re.compile(r"(\w\w://?[^:/\s]*:)(.*)(?=@)", re.DOTALL)
+_PASSWORD_SETTING = re.compile(r"(?i)((?:^|[\s;?&])(?:password|pwd) *= *)('[^']*'|[^\s;&]*)")
 _PASSWORD_IN_PROSE = re.compile(r"(://[^:/\s]*:)\S*(?=@)")
 _SECRET_PARAMETER = re.compile(r"(?i)([?&]\w*(?:password|pwd|secret|token|key|sig)\w*=)([^&\s]*)")
 _SHORTEST_SECRET_PIECE = 3
@@ -31,9 +33,12 @@ def is_remote(location: object) -> bool:
 
 
 def label_of(location: Location) -> str:
-    """Return a location as messages show it: a URL loses its password and its parameters."""
-    text = os.fspath(location)
-    return _PASSWORD.sub(r"\1***", text).partition("?")[0] if scheme_of(text) else text
+    """Return a location as messages show it: without a password, or a URL's parameters.
+
+    What is taken for a path may be a mistyped URL or a driver's connection string.
+    """
+    text = _PASSWORD.sub(r"\1***", os.fspath(location))
+    return text.partition("?")[0] if scheme_of(text) else _PASSWORD_SETTING.sub(r"\1***", text)
 
 
 def without_passwords(text: str, url: str = "") -> str:
@@ -77,6 +82,8 @@ def local_path(location: Location) -> Path:
     """Return the path of a location that is no URL."""
     if scheme := scheme_of(location):
         raise OSError(f"{scheme}:// is not a place for files: use a path, or s3://, gs://, abfs://")
+    if location == "":  # An unset variable of the shell gives this, and Python takes it for ".".
+        raise OSError("the path is empty")
     return Path(location).expanduser()
 
 

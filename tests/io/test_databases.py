@@ -5,9 +5,12 @@ import threading
 import traceback
 from contextlib import closing
 from pathlib import Path
+from uuid import UUID
 
+import numpy as np
 import pandas as pd
 import pytest
+from adbc_driver_manager import NotSupportedError
 
 import neuralcf as ncf
 from neuralcf.access import PUBLIC
@@ -159,3 +162,44 @@ def test_a_wrong_password_reaches_no_message(postgres, command, password):
             ncf.read(url, table="orders")
         assert "hunter2" not in "".join(traceback.format_exception(caught.value))
         assert "hunter2" not in command(f"inspect '{url}' --table orders", 2).err
+
+
+def test_unsigned_ids_keep_their_values(url):
+    frame = pd.DataFrame({"user": np.uint64([2**64 - 1]), "item": np.uint64([1])})
+    ncf.write(frame.assign(score=np.float16(1.5)), url, table="recs")
+    assert fetch(url, "select * from recs") == [(str(2**64 - 1), 1, 1.5)]
+
+
+def test_a_failed_write_leaves_no_new_file(tmp_path):
+    def pieces():
+        yield planted()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write_pieces(pieces(), tmp_path / "a.sqlite", "recs", PUBLIC)
+    with pytest.raises(ncf.OutputError, match="No such file"):
+        ncf.write(planted(), tmp_path / "absent/a.sqlite", table="recs")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.services
+def test_text_fills_columns_of_uuids_enums_and_json_and_is_never_cut(postgres):
+    execute(
+        postgres,
+        "create type size as enum ('S', 'XL')",
+        "create table typed (user_id uuid, item_id size, because jsonb, code varchar(2))",
+    )
+    user = str(UUID(int=1))
+    frame = pd.DataFrame({"user_id": user, "item_id": "XL", "because": [["S"]], "code": "ab"})
+    ncf.write(frame, postgres, table="typed")
+    with pytest.raises(ncf.OutputError, match="too long"):
+        ncf.write(frame.assign(code="abc"), postgres, table="typed")
+    query = "select user_id::text, item_id::text, because ->> 0, code from typed"
+    assert fetch(postgres, query) == [(user, "XL", "S", "ab")]
+
+
+def test_ctrl_c_that_a_driver_reports_as_its_own_error_stays_ctrl_c(tmp_path):
+    database = Database.at(tmp_path / "a.sqlite", to_write=True)
+    with pytest.raises(KeyboardInterrupt), database.cursor(ncf.OutputError, to_write=True):
+        # The driver manager does this when it cannot cancel a statement of SQLite.
+        raise NotSupportedError("NOT_IMPLEMENTED") from KeyboardInterrupt

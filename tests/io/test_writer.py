@@ -1,7 +1,9 @@
 """`write`, and the commands' tables on their way out."""
 
 import json
+import sys
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -100,3 +102,40 @@ def test_passwords_are_hidden(url):
     message = without_passwords(f'cannot open {url}: no host "ter"', url)
     assert "hun" not in message + label_of(url)
     assert ('"ter"' in message) == ("hun@" not in url)
+
+
+@pytest.mark.parametrize(
+    ("cells", "text"),
+    [
+        ([UUID(int=1)], "00000000-0000-0000-0000-000000000001"),
+        (pd.period_range("2024-01", periods=1, freq="M"), "2024-01"),
+        (pd.to_timedelta([90], unit="s"), "0 days 00:01:30"),
+        (pd.cut([1], [0, 5]), "(0, 5]"),
+        ([b"\xff"], "ff"),
+    ],
+)
+def test_cells_of_other_types_are_written_as_they_print(tmp_path, cells, text):
+    frame = pd.DataFrame({"user": 1, "item": cells})
+    for name, table in ("a.csv", None), ("a.jsonl", None), ("a.sqlite", "a"):
+        ncf.write(frame, tmp_path / name, table=table)
+        assert ncf.read(tmp_path / name).item_ids.values.tolist() == [text]
+
+
+def test_nested_cells_are_sound_json(tmp_path):
+    cells = [np.nan, [1.5, np.nan], {3}, {"id": np.int64(2), "large": 2**60}]
+    ncf.write(pd.DataFrame({"x": cells}), tmp_path / "a.json")
+    found = [row["x"] for row in json.loads((tmp_path / "a.json").read_text())]
+    assert found == [None, [1.5, None], [3], {"id": 2, "large": str(2**60)}]
+
+
+def test_a_column_called_because_need_not_hold_ids(tmp_path):
+    ncf.write(pd.DataFrame({"item_id": [1, 2], "because": [["new"], None]}), tmp_path / "a.parquet")
+    assert pl.read_parquet(tmp_path / "a.parquet")["because"].to_list() == [["new"], None]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device is always full")
+def test_a_full_standard_output_is_one_line(monkeypatch):
+    with Path("/dev/full").open("wb", buffering=0) as full:
+        monkeypatch.setattr(sys, "stdout", type("Output", (), {"buffer": full}))
+        with pytest.raises(ncf.OutputError, match="standard output: No space"):
+            ncf.write(FRAME, "-")

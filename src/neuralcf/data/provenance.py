@@ -21,6 +21,11 @@ class Source:
     """All of them, in order. Those of a file without a header are "1", "2" and so on."""
     unused_columns: list[str] = field(default_factory=list)
 
+    @property
+    def layout(self) -> str | None:
+        """The layout, if the lines were lists or baskets rather than rows."""
+        return self.format if self.format in ("lists", "baskets") else None
+
 
 @dataclass(frozen=True, eq=False)
 class Reading(Mapping[str, Any]):

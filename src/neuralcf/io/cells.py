@@ -22,6 +22,8 @@ def as_arrow(values: Any) -> Any:
 
     if isinstance(getattr(values, "dtype", None), pd.SparseDtype):
         values = values.sparse.to_dense()
+    elif isinstance(getattr(values, "dtype", None), pd.PeriodDtype):
+        values = values.dt.start_time
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
         array = pa.array(values, from_pandas=True)
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
@@ -67,7 +69,7 @@ def simplified(array: Any) -> Any:
             return array.cast(TIME)
         if is_text(array) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
             return array.cast(pa.string())
-    if pa.types.is_timestamp(kind) or pa.types.is_integer(kind):
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_integer(kind):
         return array.cast(pa.string())
     return pa.array(list(map(_spelled, array.to_pylist())), pa.string())
 
@@ -83,7 +85,12 @@ def as_text_array(array: Any) -> Any:
                 for text in np.datetime_as_string(distinct, "auto").tolist()
             ]
         else:
-            texts = list(map(spell, distinct))
+            # One that may have lost digits shows it, and so is refused as an id.
+            is_inexact = np.abs(distinct, dtype=float) > 2**53
+            texts = [
+                f"{n:.16e}" if big else spell(n)
+                for n, big in zip(distinct, is_inexact, strict=True)
+            ]
         return pa.array(texts, pa.string(), mask=np.isnan(distinct)).take(places)
     return array.cast(pa.string())
 

@@ -18,8 +18,12 @@ from neuralcf.locations import (
     without_passwords,
 )
 
-_KINDS = {"postgresql": "PostgreSQL", "postgres": "PostgreSQL", "sqlite": "SQLite"}
-_KINDS["duckdb"] = "DuckDB"
+_KINDS = {
+    "postgresql": "PostgreSQL",
+    "postgres": "PostgreSQL",
+    "sqlite": "SQLite",
+    "duckdb": "DuckDB",
+}
 _KINDS_BY_SUFFIX = {".sqlite": "SQLite", ".sqlite3": "SQLite", ".db": "SQLite", ".duckdb": "DuckDB"}
 _WAIT_MILLISECONDS = 60_000
 
@@ -85,6 +89,8 @@ class Database:
                 if to_write:
                     connection.commit()
         except (manager.Error, OSError, pa.ArrowException) as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # A driver could not cancel.
+                raise KeyboardInterrupt from None
             reason = re.sub(r"^\w+: |\[\w+\] ", "", reason_for(error))
             message = f"cannot {'write to' if to_write else 'read'} {self.label}: "
             raise failure(message + without_passwords(reason, self.address)) from None
@@ -92,8 +98,8 @@ class Database:
     def _open(self, to_write: bool) -> Any:
         if self.file is None:
             return import_extra("adbc_driver_postgresql", "sql").connect(self.address)
-        if not to_write:
-            self.file.stat()  # The drivers would make an empty database, or not say what is wrong.
+        # The drivers would make an empty database, or not say what is wrong.
+        (self.file.parent if to_write else self.file).stat()
         if self.kind == "SQLite":
             uri = f"{self.file.as_uri()}?mode={'rwc' if to_write else 'ro'}"
             return import_extra("adbc_driver_sqlite", "sql").connect(uri)

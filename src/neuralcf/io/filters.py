@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neuralcf.arrays import Array
-from neuralcf.data.clock import as_dates, instant, ticks_a_second
+from neuralcf.data.clock import as_dates, instant
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.options import option
 from neuralcf.data.times import looks_like_date
 from neuralcf.errors import SettingError
 from neuralcf.io.columns import Column
 from neuralcf.io.values import NUMBER, as_numbers, as_times, holds_dates
+from neuralcf.io.vocabulary import candidates, plain
 
 _MONTH = r"\d{4}-\d\d"
 _ORDERINGS: dict[str, Callable[[Any, Any], Array]] = {
@@ -39,7 +40,7 @@ class Condition(NamedTuple):
     def compares_dates(self) -> bool:
         return all(map(looks_like_date, self.values))
 
-    def holds(self, column: Column, date_order: str | None) -> Array:
+    def holds(self, column: Column, date_order: str | None, time_heading: str) -> Array:
         """Marks the rows that meet the condition. A blank is neither more nor less than a value."""
         if self.sign not in _ORDERINGS:
             equal = self._equals(column, date_order)
@@ -47,27 +48,34 @@ class Condition(NamedTuple):
         (value,) = self.values
         if column.blank().all():
             return np.zeros(len(column), bool)
-        is_epoch = not self.compares_dates and ticks_a_second(np.array([_number(value)], float))
-        if self.compares_dates or is_epoch:
+        # Only a time has a unit to convert: a large amount or order number is no epoch time.
+        is_time = plain(self.column) == plain(time_heading) or candidates("time", [self.column])
+        if self.compares_dates or is_time or _holds_dates(column):
             cells = as_times(column, self.column, date_order)
-            return _ORDERINGS[self.sign](cells, instant(value, cells))
+            limit = instant(value if self.compares_dates else _number(value), cells)
+            return _ORDERINGS[self.sign](cells, limit)
         return _ORDERINGS[self.sign](as_numbers(column, self.column), _number(value))
 
     def _equals(self, column: Column, date_order: str | None) -> Array:
         """Dates are compared as times, however they are stored. A day stands for all of it."""
-        is_timed = column.values.dtype != object or holds_dates(list(column.values))
-        if self.compares_dates and is_timed:
-            times = as_dates(as_times(column, self.column, date_order))
-            if times is not None:
-                equal = np.zeros(len(column), bool)
-                for value in self.values:
-                    moment = instant(value, times)
-                    unit = "ns" if ":" in value else "M" if re.fullmatch(_MONTH, value) else "D"
-                    equal |= times.astype(f"M8[{unit}]") == moment.astype(f"M8[{unit}]")
-                return equal
+        is_timed = column.values.dtype != object or _holds_dates(column)
+        if self.compares_dates and is_timed and not column.blank().all():
+            cells = as_times(column, self.column, date_order)
+            times = cells if (dates := as_dates(cells)) is None else dates
+            equal = np.zeros(len(column), bool)
+            for value in self.values:
+                moment = instant(value, times)  # It refuses numbers that are no epoch times.
+                unit = "ns" if ":" in value else "M" if re.fullmatch(_MONTH, value) else "D"
+                equal |= times.astype(f"M8[{unit}]") == moment.astype(f"M8[{unit}]")
+            return equal
         text = column.as_text()
         wanted = set(map(_comparable, self.values))
         return text.by_row(np.array([_comparable(cell) in wanted for cell in text.values], bool))
+
+
+def _holds_dates(column: Column) -> bool:
+    kind = column.values.dtype.kind
+    return kind == "M" or (kind == "O" and holds_dates(list(column.values)))
 
 
 def _number(text: str) -> int | float:

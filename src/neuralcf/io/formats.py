@@ -1,11 +1,10 @@
 """The formats that a table is written in. Each takes pieces as they come."""
 
-import csv
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from io import StringIO
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from neuralcf.data.ids import spell
-from neuralcf.io.cells import as_arrow, is_list, is_text
+from neuralcf.io.cells import as_arrow, is_list, is_text, simplified
 from neuralcf.text import FORMULA, json_id
 
 if TYPE_CHECKING:
@@ -23,26 +22,74 @@ Pieces: TypeAlias = Iterable["pd.DataFrame"]
 Format: TypeAlias = Callable[[Pieces, IO[bytes]], None]
 
 _ROWS_AT_ONCE = 200_000
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
+_PLAIN_TYPES = (
+    pa.types.is_string,
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_boolean,
+    pa.types.is_timestamp,
+    pa.types.is_date,
+)
 
 
-def as_arrow_table(frame: "pd.DataFrame", lists_as_text: bool = False) -> Any:
+def as_arrow_table(frame: "pd.DataFrame") -> Any:
     """Return a frame in Arrow, with types that do not depend on which rows it happens to hold."""
     columns: dict[str, Any] = {}
     for name, cells in frame.items():
-        is_of_lists = _holds_lists(cells) or (name == "because" and not len(cells))
-        if is_of_lists and lists_as_text:
-            array = pa.array([None if one is None else _as_json(one) for one in cells], pa.string())
-        elif is_of_lists and name == "because" and "item_id" in columns:
-            id_type = columns["item_id"].type
-            as_id = int if pa.types.is_integer(id_type) else spell
-            array = pa.array([list(map(as_id, ids)) for ids in cells], pa.list_(id_type))
+        if name == "because" and "item_id" in columns and (_holds_lists(cells) or not len(cells)):
+            array = _reasons(cells, columns["item_id"].type)
         else:
             array = _decoded(cells)
             if cells.dtype == object and pa.types.is_integer(array.type):
                 array = array.cast(pa.string())  # Ids that are texts may come in a later piece.
-        is_plain_text = pa.types.is_null(array.type) or array.type == pa.large_string()
+        is_plain_text = array.type in (pa.null(), pa.large_string(), pa.string_view())
         columns[str(name)] = array.cast(pa.string()) if is_plain_text else array
     return pa.table(columns)
+
+
+def as_database_table(frame: "pd.DataFrame") -> Any:
+    """Like `as_arrow_table`, with only the types that all drivers keep. Lists become JSON."""
+    columns = {}
+    for name, cells in frame.items():
+        if _holds_lists(cells):
+            columns[str(name)] = _lists_as_json(cells)
+            continue
+        array = _plain(cells, as_arrow_table(cells.to_frame()).column(0).combine_chunks())
+        if array.type == pa.uint64():  # PostgreSQL's driver would wrap the upper half around.
+            array = simplified(array)
+        columns[str(name)] = array.cast(pa.float32()) if array.type == pa.float16() else array
+    return pa.table(columns)
+
+
+def _reasons(cells: "pd.Series[Any]", id_type: Any) -> Any:
+    """Return lists of ids in the type of the items' column, even if all are empty."""
+    lists = [
+        None if blank else list(map(spell, ids))
+        for ids, blank in zip(cells, cells.isna(), strict=True)
+    ]
+    texts = pa.array(lists, pa.list_(pa.string()))
+    with suppress(pa.ArrowException):
+        return texts.cast(pa.list_(id_type))
+    return texts
+
+
+def _plain(cells: "pd.Series[Any]", array: Any) -> Any:
+    """Return a column's array if it has numbers, dates or text, and else its cells as text.
+
+    Arrow itself would give the raw bytes of a UUID, and a bare count for a period or a duration.
+    """
+    if is_list(array) or pa.types.is_struct(array.type):
+        return pa.array(
+            [None if one is None else str(one) for one in array.to_pylist()], pa.string()
+        )
+    if any(is_kind(array.type) for is_kind in _PLAIN_TYPES):
+        return array
+    return pa.array(list(map(_as_text, cells)), pa.string(), mask=cells.isna().to_numpy())
+
+
+def _as_text(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _decoded(cells: "pd.Series[Any]") -> Any:
@@ -56,8 +103,9 @@ def _decoded(cells: "pd.Series[Any]") -> Any:
 
 
 def _holds_lists(cells: "pd.Series[Any]") -> bool:
-    first = next((cell for cell in cells.iloc[:100] if cell is not None), None)
-    return isinstance(first, list | tuple | dict | np.ndarray)
+    if cells.dtype.kind != "O" or cells.dtype == "string":
+        return False
+    return isinstance(next(iter(cells.dropna()), None), (*_LISTS, dict))
 
 
 def _slices(pieces: Pieces) -> Iterator["pd.DataFrame"]:
@@ -81,23 +129,17 @@ def _write_parquet(pieces: Pieces, file: IO[bytes]) -> None:
 def _write_delimited(separator: str, pieces: Pieces, file: IO[bytes]) -> None:
     for number, piece in enumerate(_slices(pieces)):
         if not number:
-            names = _guarded(pa.array(list(map(str, piece.columns)))).to_pylist()
-            csv.writer(header := StringIO(), delimiter=separator, lineterminator="\n").writerow(
-                names
-            )
-            file.write(header.getvalue().encode())
+            names = _as_cells(pa.array(list(map(str, piece.columns))), separator).to_pylist()
+            file.write(f"{separator.join(names)}\n".encode())
         columns = [
-            _as_cells(one.combine_chunks(), separator) for one in as_arrow_table(piece).columns
+            _as_cells(_plain(cells, array.combine_chunks()), separator)
+            for (_, cells), array in zip(piece.items(), as_arrow_table(piece).columns, strict=True)
         ]
         _write_lines(pc.binary_join_element_wise(*columns, separator), "", "\n", file)
 
 
 def _as_cells(array: Any, separator: str) -> Any:
     """PyArrow's own writer quotes either every text or none."""
-    if is_list(array) or pa.types.is_struct(array.type):
-        array = pa.array(
-            [None if one is None else str(one) for one in array.to_pylist()], pa.string()
-        )
     if not is_text(array):
         return _spelled(array).fill_null("")
     encoded = array.cast(pa.string()).fill_null("").dictionary_encode()
@@ -137,11 +179,10 @@ def _write_json(is_array: bool, pieces: Pieces, file: IO[bytes]) -> None:
 
 def _as_json_cells(cells: "pd.Series[Any]") -> Any:
     if _holds_lists(cells):
-        return pa.array([_as_json(one) for one in cells.astype(object).where(cells.notna(), None)])
+        return _lists_as_json(cells).fill_null("null")
     if cells.dtype.kind == "M":
-        return pc.binary_join_element_wise('"', _spelled(_decoded(cells)), '"', "").fill_null(
-            "null"
-        )
+        times = _spelled(_decoded(cells))
+        return pc.binary_join_element_wise('"', times, '"', "").fill_null("null")
     if cells.dtype.kind == "f":
         array = _decoded(cells)
         return _spelled(pc.if_else(pc.is_finite(array), array, None)).fill_null("null")
@@ -150,11 +191,20 @@ def _as_json_cells(cells: "pd.Series[Any]") -> Any:
     return pa.array(texts).take(codes % len(texts))
 
 
+def _lists_as_json(cells: "pd.Series[Any]") -> Any:
+    return pa.array(list(map(_as_json, cells)), pa.string(), mask=cells.isna().to_numpy())
+
+
 def _as_json(value: Any) -> str:
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, _LISTS):
         return f"[{','.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        fields = (f"{_as_json(str(key))}:{_as_json(one)}" for key, one in value.items())
+        return f"{{{','.join(fields)}}}"
     plain = value.item() if isinstance(value, np.generic) else value
-    return json.dumps(json_id(plain), ensure_ascii=False, default=str)
+    if isinstance(plain, float) and not math.isfinite(plain):
+        return "null"
+    return json.dumps(json_id(plain), ensure_ascii=False, default=_as_text)
 
 
 def _write_lines(lines: Any, before: str, after: str, file: IO[bytes]) -> None:

@@ -55,19 +55,19 @@ class Rows:
         self.drop(self.columns["user"].blank(), "with a blank user")
         self.drop(self.columns["item"].blank(), "with a blank item")
         conditions = [key for key in self.columns if isinstance(key, Condition)]
+        time_heading = self.headings.get("time", "")
         for condition in conditions:
             self._note_blanks(condition)
         for condition in conditions:
-            holds = condition.holds(self.columns.pop(condition), date_order)
+            holds = condition.holds(self.columns.pop(condition), date_order, time_heading)
             self.drop(~holds, f"without {condition}")
         if options.min_rating is not None:
             self.drop(self.columns["rating"].blank(), "with a blank rating")
             too_low = self.numbers("rating") < float(options.min_rating)
             self.drop(too_low, f"rated below {options.min_rating:g}")
         elif "rating" in self.columns and self.sources[0].format == "ratings":
-            self.drop(
-                self.numbers("rating") <= 0, "rated 0 or less"
-            )  # As the authors' loader does.
+            # The loader of He et al. does the same.
+            self.drop(self.numbers("rating") <= 0, "rated 0 or less")
 
     def _fill_from_first_lines(self) -> None:
         """Shops export an order's customer, date and status on its first line only."""

@@ -48,8 +48,8 @@ def _check_texts(ids: Array, name: str) -> None:
         raise DataError(f"the id {broken[:40]!r} in {name!r} spans lines: is a quote left open?")
     if "+" in lines and (rounded := _ROUNDED.search(lines)):
         raise DataError(
-            f"the id {rounded[0]!r} in {name!r} is a number that a spreadsheet has rounded, so "
-            "different ids may have become one: export that column as text"
+            f"the id {rounded[0]!r} in {name!r} is a number that a float or a spreadsheet has "
+            "rounded, so different ids may have become one: export that column as text"
         )
 
 
@@ -66,9 +66,12 @@ def as_numbers(column: Column, name: str) -> Array:
     if wrong := next((text for text in texts if text and not NUMBER.fullmatch(text)), None):
         raise DataError(f"{wrong!r} in the column {name!r} is not a number")
     commas, points = ([text for text in texts if mark in text] for mark in ",.")
-    # A point is a decimal point, unless it stands beside decimal commas or plain hundreds.
+    # A point is a decimal point, unless it stands beside decimal commas or plain hundreds, or
+    # keeps a last zero where whole numbers have none, as 1.500 does beside 2.
     has_hundreds = column.is_localised and any(re.fullmatch("[0-9]{2,3}", text) for text in texts)
-    for word, marked in ("comma", commas), ("point", points if commas or has_hundreds else []):
+    keeps_zero = any(text.endswith("0") for text in points) and any(map(str.isdecimal, texts))
+    doubtful_points = points if commas or has_hundreds or keeps_zero else []
+    for word, marked in ("comma", commas), ("point", doubtful_points):
         if marked and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, marked)):
             raise DataError(
                 f"the {word} of {marked[0]!r} in the column {name!r} could mark thousands or "

@@ -9,9 +9,9 @@ from typing import IO, TYPE_CHECKING, Any
 from neuralcf.access import PUBLIC, Access
 from neuralcf.data.interactions import Interactions
 from neuralcf.errors import DataError, OutputError, SettingError
-from neuralcf.files import check_output, replacing
+from neuralcf.files import check_output, replacing, writing_errors
 from neuralcf.io.database import Database
-from neuralcf.io.formats import FORMATS, Format, as_arrow_table
+from neuralcf.io.formats import FORMATS, Format, as_database_table
 from neuralcf.io.sql_writer import replace_rows
 from neuralcf.locations import Location, label_of
 
@@ -77,11 +77,14 @@ def write_pieces(
 
     if database := _database_at(destination, table):
         assert table is not None, "`_database_at` checks this"
-        tables = (as_arrow_table(piece, lists_as_text=True) for piece in counted())
+        tables = (as_database_table(piece) for piece in counted())
         replace_rows(database, table, tables, access)
         return rows
     format = _format_of(destination)
-    with ExitStack() as stack:
+    with (
+        writing_errors("standard output" if destination == "-" else destination),
+        ExitStack() as stack,
+    ):
         file: IO[bytes] = sys.stdout.buffer
         if destination != "-":
             file = stack.enter_context(
@@ -97,7 +100,8 @@ def write_pieces(
 
 
 def _database_at(destination: Location, table: str | None) -> Database | None:
-    database = Database.at(destination, to_write=True)
+    with writing_errors(destination):
+        database = Database.at(destination, to_write=True)
     if database and table is None:
         raise SettingError(f"{database.label} is a database: name the table (table=, --table)")
     if table is not None and not database:

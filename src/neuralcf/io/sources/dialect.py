@@ -1,6 +1,7 @@
 """Where a text table starts, what separates its cells, and whether it has a header."""
 
 import csv
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from neuralcf.io.vocabulary import TOP_ROWS, candidates, layout_advice, plain
 STAND_IN = "\x1f"
 """Parsers take a separator of one byte, so this takes the place of a longer one."""
 _SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # In a tie the first wins: 1;2;4,5 has three cells.
+_EMPTY_OR_RULE = re.compile(r"|[-:+=]{4,}")  # Database shells and Markdown underline the header.
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Dialect:
         try:
             for row in reader:
                 cells = [cell.replace(self.delimiter, self.separator).strip() for cell in row]
-                if any(cells):
+                if not _EMPTY_OR_RULE.fullmatch("".join(cells)):
                     rows[numbers[lines_read]] = cells
                 lines_read = reader.line_num
         except csv.Error:  # A cell is too long for this module, so the sample ends here.
@@ -78,11 +80,6 @@ class Dialect:
         """The share of rows that have the commonest width, of two cells or more."""
         widths = Counter(len(row) for row in self.rows.values() if len(row) > 1)
         return max(widths.values(), default=0) / max(len(self.rows), 1)
-
-    @cached_property
-    def divided_share(self) -> float:
-        """The share of rows that have two cells or more."""
-        return sum(len(row) > 1 for row in self.rows.values()) / max(len(self.rows), 1)
 
     @cached_property
     def first_row(self) -> int:
@@ -147,21 +144,24 @@ class Dialect:
 def find_dialect(lines: dict[int, str], label: str, request: Request) -> Dialect:
     """Return the first lines under the separator that divides them best."""
     separators = dict.fromkeys(filter(None, [request.earlier.separator, *_SEPARATORS]))
+    if request.earlier.layout == "baskets" and request.earlier.separator != " ":
+        del separators[" "]  # A night's baskets may each hold one item, such as "green tea".
     given = [request.options.separator] if request.options.separator else separators
     dialects = [Dialect(lines, separator, label, request) for separator in given]
     usable = [dialect for dialect in dialects if dialect.regularity]
-    if not usable and request.options.layout in ("lists", "baskets"):
+    is_ragged = (request.options.layout or request.earlier.layout) in ("lists", "baskets")
+    if not usable and is_ragged:
         return dialects[0]
     if not usable:
         raise DataError(
             f"{label} has one column, but needs a user and an item: check {option('separator')}"
         )
-    # Names, titles and dates hold spaces too, so a space is the last resort.
-    return max(
-        usable,
-        key=lambda one: (
-            one.separator != " " and (one.named_header is not None or one.divided_share >= 0.5),
-            one.named_header is not None,
-            one.regularity,
-        ),
-    )
+
+    def fit(dialect: Dialect) -> tuple[bool, bool, float]:
+        """Names, titles and dates hold spaces too, so a space is the last resort."""
+        is_named = dialect.named_header is not None
+        divides_most = 2 * sum(len(row) > 1 for row in dialect.rows.values()) >= len(dialect.rows)
+        is_enough = is_named or divides_most or is_ragged
+        return dialect.separator != " " and is_enough, is_named, dialect.regularity
+
+    return max(usable, key=fit)

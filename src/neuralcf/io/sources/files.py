@@ -158,8 +158,7 @@ def _open_text(text: Text, request: Request) -> Table:
         return Table.of_arrays(label, "test negatives", {"user": users, "item": items})
     dialect = find_dialect(lines, label, request)
     if layout is None and dialect.named_header is None:
-        is_as_before = request.earlier.format in ("lists", "baskets")
-        layout = request.earlier.format if is_as_before else "lists" * holds_lists(dialect)
+        layout = request.earlier.layout or ("lists" if holds_lists(dialect) else None)
     if layout in ("lists", "baskets"):
         return open_ragged(text, dialect, layout)
     table = open_delimited(text, dialect)

@@ -17,7 +17,7 @@ from neuralcf.errors import DataError
 from neuralcf.io.cells import plain_integers
 from neuralcf.io.sources.files import open_file, opened, reading_errors
 from neuralcf.io.table import Batch, Request, Table
-from neuralcf.io.vocabulary import plain
+from neuralcf.io.vocabulary import candidates, plain
 from neuralcf.locations import Location, is_remote, label_of, local_path, object_store
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -36,7 +36,7 @@ def files_in(location: Location) -> dict[str, dict[str, str]] | None:
             path = local_path(location).absolute()
             if not path.is_dir() and (path.exists() or not _WILDCARD.search(text)):
                 return None
-            return _find(LocalFileSystem(), path.as_posix(), text, "", "")
+            return _once_each(_find(LocalFileSystem(), path.as_posix(), text, "", ""))
         address, mark, parameters = text.partition("?")
         with object_store(text) as (store, remote_path):
             if store.get_file_info(remote_path).is_file:
@@ -86,6 +86,17 @@ def _find(store: Any, path: str, label: str, prefix: str, suffix: str) -> dict[s
     }
 
 
+def _once_each(files: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """Drop further ways to one file, such as through a link `latest` to a day's folder."""
+    chosen: dict[str, str] = {}
+    for path in files:
+        real = os.path.realpath(path)
+        if real not in chosen or len(files[path]) > len(files[chosen[real]]):
+            chosen[real] = path
+    kept = set(chosen.values())
+    return {path: values for path, values in files.items() if path in kept}
+
+
 def _escaped(path: str, url_prefix: str) -> str:
     return quote(path, "/=") if url_prefix else path
 
@@ -128,12 +139,21 @@ def _joined(
         request = replace(request, options=replace(request.options, header=False))
 
     def batches_of(part: Table, path: str, which: Sequence[int]) -> Iterator[Batch]:
+        top = [cells[0] for cells in part.sample]
+        if (
+            not part.has_header
+            and part is not first
+            and all(candidates(r, top) for r in ("user", "item"))
+        ):
+            raise DataError(
+                f"{part.label} has a header, but {first.label} has none: list the files"
+            )
         inside = [n for n in which if n < len(first.names)]
         places = [_place_in(part, first, n) for n in inside]
         for batch in part.batches(places or [0]):
             columns = dict(zip(inside, batch, strict=False))
             for n, key in enumerate(keys, len(first.names)):
-                value = plain_integers(pa.array([partitions[path].get(key, "")]))[0]
+                value = plain_integers(pa.array([partitions[path].get(key) or None]))[0]
                 columns[n] = pa.repeat(value, len(batch[0]))
             yield [columns[n] for n in which]
 

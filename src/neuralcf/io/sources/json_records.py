@@ -58,25 +58,24 @@ def _suffices(names: list[str], request: Request) -> bool:
 
 def _records(text: Text) -> Iterator[list[Any]]:
     """Yield the records, many at a time. One that is cut short waits for the next piece."""
-    rest, line, problem = "", 1, None
+    rest, line, fault, first, last = "", 1, None, b"", b""
     for piece in text.pieces():
+        first, last = first or piece.lstrip()[:1], piece.rstrip()[-1:] or last
         rest += piece.decode()
         records, done, problem = _whole_records(rest)
         if not all(isinstance(record, dict) for record in records):
             raise DataError(f"{text.label} has values that are not records, as {{...}} is")
         yield records
-        is_cut_short = problem is None or problem.msg.startswith("Unterminated")
-        if problem and not is_cut_short and len(rest) - problem.pos > 100:
-            break
+        fault = problem and f"line {line + problem.lineno - 1}: {problem.msg}"
+        if problem and "Unterminated" not in problem.msg and len(rest) - problem.pos > 100:
+            break  # The fault is too far from the end for the next piece to mend it.
         if is_too_long(rest[done:]):
             raise DataError(f"{text.label} has a record {TOO_LONG}: {rest[done : done + 40]!r}")
-        line += rest.count("\n", 0, done)
-        rest = rest[done:]
-        if problem:
-            problem = _whole_records(rest)[2]
-    if problem:
-        number = line + problem.lineno - 1
-        raise DataError(f"Malformed JSON in {text.label}, line {number}: {problem.msg}")
+        line, rest = line + rest.count("\n", 0, done), rest[done:]
+    if fault:
+        raise DataError(f"Malformed JSON in {text.label}, {fault}")
+    if first == b"[" and last != b"]":
+        raise DataError(f"{text.label} is cut short: its array of records is never closed")
 
 
 def _whole_records(text: str) -> tuple[list[Any], int, json.JSONDecodeError | None]:
@@ -113,10 +112,8 @@ def _column(records: list[Any], path: Path) -> Any:
     """Return a field of each record as text, or as lists of texts if a list is on its path."""
     try:
         if len(path) == 1:  # Most fields are plain, and need no look at each cell.
-            try:
+            with suppress(pa.ArrowTypeError):
                 return pa.array([record.get(path[0]) for record in records], pa.string())
-            except pa.ArrowTypeError:
-                pass
         cells = [_cell(record, path) for record in records]
         if not any(isinstance(cell, list) for cell in cells):
             return pa.array(cells, pa.string())

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import repeat
 
 from neuralcf.errors import DataError
@@ -51,13 +52,12 @@ def _recurs(top: list[str], dialect: Dialect) -> bool:
 
 def _rows(text: Text, dialect: Dialect) -> Iterator[list[str]]:
     """Yield the cells that are not blank, of each line that has any."""
+    parse = partial(csv.reader, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
     for number, line in text.lines():
         cells = line.split(dialect.separator)
         if '"' in line:
             try:
-                lines = [line.strip().replace(dialect.separator, dialect.delimiter)]
-                options = {"skipinitialspace": True, "strict": True}
-                cells = next(csv.reader(lines, delimiter=dialect.delimiter, **options))  # type: ignore[arg-type]
+                cells = next(parse([line.strip().replace(dialect.separator, dialect.delimiter)]))
             except csv.Error:
                 raise DataError(f"{text.label}, line {number} has a quote out of place") from None
         if cells := [cell for cell in map(str.strip, cells) if cell]:

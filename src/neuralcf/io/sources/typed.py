@@ -22,11 +22,19 @@ Path = tuple[str, ...]
 
 def open_arrow(label: str, format: str, schema: Any, scan: Scan) -> Table:
     """Return a table with a column for each field, where a nested one has a dotted name."""
-    paths = [path for field in schema for path in _paths(field.type, (field.name,))]
+    names, paths, twins = schema.names, [], []
+    for position, field in enumerate(schema):
+        paths += (own := _paths(field.type, (field.name,)))
+        twins += [names[:position].count(field.name)] * len(own)
+
+    def column(batch: Any, n: int) -> Any:
+        """Several columns may have one name, and `twins` counts those that come earlier."""
+        positions = batch.schema.get_all_field_indices(paths[n][0])
+        return _field(batch.column(positions[twins[n]]), paths[n][1:])
 
     def batches(which: Sequence[int], rows: int = BATCH_ROWS) -> Iterator[Batch]:
         for batch in scan(list(dict.fromkeys(paths[n][0] for n in which)), rows):
-            yield [_field(batch.column(paths[n][0]), paths[n][1:]) for n in which]
+            yield [column(batch, n) for n in which]
 
     sample: list[list[str]] = [[] for _ in paths]
     for batch in batches(range(len(paths)), SAMPLE_ROWS) if paths else ():
