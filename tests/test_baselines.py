@@ -56,10 +56,10 @@ def test_ease_on_the_most_popular_items():
 def test_the_walk_damps_busy_users_and_popular_items():
     marks = matrix()
     counts = marks.sum(0)
-    votes = marks.T / marks.sum(1) ** 0.8 @ marks / np.outer(counts**0.6, counts**0.3)
-    np.fill_diagonal(votes, 0)
+    walks = marks.T / marks.sum(1) ** 0.8 @ marks / np.outer(counts**0.6, counts**0.3)
+    np.fill_diagonal(walks, 0)
     model = ncf.ItemKNN(weighting="walk").fit(rows_of(marks))
-    np.testing.assert_allclose(scores_of(model, marks), marks @ votes, atol=1e-5)
+    np.testing.assert_allclose(scores_of(model, marks), marks @ walks, atol=1e-5)
 
 
 def test_ease_refuses_a_large_catalogue_and_names_another_model():

@@ -18,7 +18,7 @@ from neuralcf.training.run import Run
 
 from .engines.gpu_support import DEVICE
 from .helpers import planted, share_in_own_club
-from .threaded_team import in_team
+from .threaded_group import in_group
 
 ROWS = planted()
 USERS = ROWS["user_id"].unique()
@@ -217,7 +217,7 @@ def test_processes_that_share_a_log_agree_on_its_crawlers():
     def member(group):
         return set_apart(events.masked(events.users % 2 == group.rank), Run(1, group=group))
 
-    first, second = in_team(member, 2)
+    first, second = in_group(member, 2)
     alone = set_apart(events, Run(1))
     assert first[:2] == second[:2] == alone[:2]
     assert first[2] + second[2] == alone[2] == len(ROWS) + 7

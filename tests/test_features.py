@@ -60,7 +60,9 @@ def test_a_loaded_model_takes_new_rows_and_features(model, tmp_path):
     assert share_in_own_club(loaded.recommend(users, k=2)) > 0.85
 
 
-@pytest.mark.parametrize("kind", [k for k in MODELS.values() if not algorithm_of(k).uses_features])
+@pytest.mark.parametrize(
+    "kind", [k for k in MODELS.values() if not algorithm_of(k()).uses_features]
+)
 def test_other_models_refuse_them(kind):
     with pytest.raises(ncf.SettingError, match="cannot use features"):
         kind().fit(ROWS, item_features=ITEMS)

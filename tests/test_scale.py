@@ -9,7 +9,7 @@ import neuralcf as ncf
 from neuralcf.arrays import CSR
 from neuralcf.data import sorting
 from neuralcf.data.shop import generate_shop
-from neuralcf.engines.cpu.neighbours import scoring as votes
+from neuralcf.engines.cpu.neighbours import scoring as neighbour_scoring
 from neuralcf.engines.cpu.network import trainer
 from neuralcf.engines.cpu.ranking import embeddings as scoring
 from neuralcf.engines.cpu.ranking import top_k
@@ -76,7 +76,7 @@ def test_a_mapped_model_with_rows_made_on_demand_answers_alike(model, shop, tmp_
     model.fit(shop).save(path := tmp_path / "m.ncf")
     history = model.seen("ann")
     expected = model.recommend(), model.recommend_for(history)
-    monkeypatch.setattr(votes, "_MAX_PRECOMPUTED_ROWS", 0)
+    monkeypatch.setattr(neighbour_scoring, "_MAX_PRECOMPUTED_ROWS", 0)
     monkeypatch.setattr(network, "_MOST_USERS_AHEAD", 0)
     mapped = ncf.load(path, memory_map=True)
     assert mapped.recommend().equals(expected[0])

@@ -73,7 +73,7 @@ def test_routes_keep_their_guards_and_names_under_a_prefix(path, mount, root_pat
     with hosting(outer, root_path=root_path) as client:
         for route in "/health", "/", "/explore.js", "/explore.css":
             assert client.get(mount + route).status_code == 200
-        plain = "/recommend?user=user-1"
+        plain = "/recommend?k=10&user=user-1"
         for route in plain, "/users", "/metrics", "/health/users", "/users/health":
             assert client.get(mount + route).status_code == 401
         assert len(client.get(mount + plain, headers=AUTHORIZED).json()["items"]) == 10

@@ -10,7 +10,7 @@ from neuralcf.models.base import clone, state_of
 from neuralcf.training.confidence import ConfidenceScale
 
 from .helpers import planted, share_in_own_club
-from .threaded_team import in_team
+from .threaded_group import in_group
 
 ROWS = planted()
 COUNTS = np.ceil(np.random.default_rng(0).lognormal(5, 2, len(ROWS)))
@@ -109,5 +109,5 @@ def test_processes_that_share_a_log_use_the_scale_of_all_of_it():
         share = events.masked((events.users < 100) == group.rank)
         return ConfidenceScale.of(share, group).confidences(events.weights)
 
-    for found in in_team(member, 2):
+    for found in in_group(member, 2):
         np.testing.assert_array_equal(found, confidences(events.weights))

@@ -117,4 +117,8 @@ def parse_negatives(text: str | None) -> int | str | None:
 
 
 def input_paths(files: Sequence[str], reading: dict[str, Any], *others: str | None) -> list[str]:
-    return [*files, *filter(None, [reading.get("names"), *others])]
+    """Return the paths that a command reads, which its output must not replace or lie in."""
+    from neuralcf.io.datasets import is_dataset
+
+    paths = [name for name in files if not is_dataset(name)]
+    return [*paths, *filter(None, [reading.get("names"), *others])]

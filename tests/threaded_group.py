@@ -1,4 +1,4 @@
-"""A team whose members are threads, which start far sooner than processes."""
+"""A process group whose members are threads, which start far sooner than processes."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +21,8 @@ class _Member(ProcessGroup):
         return values
 
 
-def in_team(work, size):
-    """Call `work` with each member of a team, all at once, and return the results by rank."""
+def in_group(work, size):
+    """Call `work` with each member of a group, all at once, and return the results by rank."""
     values = [None] * size
     barrier = threading.Barrier(size, timeout=60)
     with ThreadPoolExecutor(size) as pool:
