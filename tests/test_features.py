@@ -29,7 +29,7 @@ TAKERS = [
     if kind is not ncf.Fusion
     else kind(parts={"ease": {}, "ials": {}, "features": QUICK})
     for kind in MODELS.values()
-    if algorithm_of(kind).uses_features
+    if algorithm_of(kind()).uses_features
 ]
 
 
