@@ -14,10 +14,13 @@ Check: TypeAlias = Callable[[str, Any], Value]
 
 
 def refuse(name: str, value: object, wanted: str) -> NoReturn:
+    """Raise the error that says what a setting must be."""
     raise SettingError(f"{name} must be {wanted}, not {value!r}")
 
 
 def whole(least: int, most: int = 2**63 - 1) -> Check[int]:
+    """Return a check for a whole number in a range."""
+
     def check(name: str, value: Any) -> int:
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             refuse(name, value, f"a whole number of {least} or more")
@@ -29,6 +32,8 @@ def whole(least: int, most: int = 2**63 - 1) -> Check[int]:
 
 
 def real(wanted: str, fits: Callable[[float], bool]) -> Check[float]:
+    """Return a check for a finite number that `fits`, which `wanted` puts in words."""
+
     def check(name: str, value: Any) -> float:
         is_number = isinstance(value, Real) and not isinstance(value, bool)
         if not (is_number and math.isfinite(value) and fits(value)):
@@ -44,12 +49,15 @@ fraction = real("from 0 to 1", lambda value: 0 <= value <= 1)
 
 
 def yes_or_no(name: str, value: Any) -> bool:
+    """Check for True or False."""
     if not isinstance(value, bool | np.bool_):
         refuse(name, value, "True or False")
     return bool(value)
 
 
 def one_of(choices: Sequence[str]) -> Check[str]:
+    """Return a check for one of some lower-case words, in any letter case."""
+
     def check(name: str, value: Any) -> str:
         if not isinstance(value, str) or value.lower() not in choices:
             refuse(name, value, f"one of {', '.join(choices)}")
@@ -59,11 +67,12 @@ def one_of(choices: Sequence[str]) -> Check[str]:
 
 
 def optional(check: Check[Value]) -> Check[Value | None]:
+    """Return a check that also allows None."""
     return lambda name, value: None if value is None else check(name, value)
 
 
 def several(check: Check[Value], most: int = 64) -> Check[tuple[Value, ...]]:
-    """A list of values. A single value counts as a list of one."""
+    """Return a check for a list of values. A single value counts as a list of one."""
 
     def check_all(name: str, values: Any) -> tuple[Value, ...]:
         many = isinstance(values, Iterable) and not isinstance(values, str)
@@ -78,4 +87,5 @@ def several(check: Check[Value], most: int = 64) -> Check[tuple[Value, ...]]:
 
 
 def one_or_several(check: Check[Value]) -> Check[Value | tuple[Value, ...]]:
+    """Return a check for one value, or for a list of them."""
     return lambda name, value: (several(check) if np.ndim(value) else check)(name, value)

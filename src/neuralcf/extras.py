@@ -9,6 +9,7 @@ from neuralcf.errors import NeuralCFError
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Import a module, or raise an error with the command that installs its extra."""
     try:
         return import_module(module)
     except ImportError:
@@ -20,7 +21,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def _packages_of(extra: str) -> list[str]:
-    """All of them, so that one command is enough."""
+    """Return all the packages of an extra, so that one command installs them."""
     from importlib.metadata import distributions
 
     lines = (line for one in distributions(name="neuralcf") for line in one.requires or ())

@@ -108,6 +108,7 @@ def locked(location: Location) -> Iterator[None]:
 
 
 def make_folder(path: Path) -> Path:
+    """Make a folder and its parents if they are missing, and return it."""
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

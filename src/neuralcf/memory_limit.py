@@ -10,7 +10,7 @@ from neuralcf.errors import SettingError
 
 @cache
 def total_memory() -> float:
-    """The bytes that this machine, container or job has; infinite where the system does not say."""
+    """Return the bytes that this machine, container or job has; infinity if it does not say."""
     limits = [memory_limit()]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -18,6 +18,7 @@ def total_memory() -> float:
 
 
 def require_memory(needed: float, work: str, remedy: str) -> None:
+    """Refuse work that needs more bytes than there are, and name the remedy."""
     if needed > (available := total_memory()):
         raise SettingError(
             f"{work} needs about {needed / 1e9:,.1f} GB of memory, "

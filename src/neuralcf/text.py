@@ -13,7 +13,7 @@ _LARGEST_EXACT_IN_JSON = 2**53 - 1
 
 
 def json_id(id: object) -> object:
-    """An id as JSON must carry it: an integer that JavaScript would round becomes text."""
+    """Return an id for JSON, in which an integer that JavaScript would round is text."""
     return str(id) if isinstance(id, int) and abs(id) > _LARGEST_EXACT_IN_JSON else id
 
 
@@ -30,6 +30,7 @@ def _is_control(char: str) -> bool:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as `1 row` or `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -40,7 +41,7 @@ def _cell(value: object) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Columns lined up, numbers to the right, with nothing wrapped or cut."""
+    """Return columns lined up, numbers to the right, with nothing wrapped or cut."""
     columns = []
     for values in zip(header, *rows, strict=True):
         cells = list(map(_cell, values))

@@ -90,7 +90,7 @@ def _notes_shown() -> Iterator[None]:
 
 
 def _tidy_help(command: Any) -> None:
-    """Typer shows a switch as if it took a `<bool>`, and a repeatable option as a `<list[str]>`."""
+    """Replace the `<bool>` and `<list[str]>` that Typer shows for switches and repeated options."""
     for option in command.get_params(typer.Context(command)):
         if option.param_type_name == "option" and (option.is_flag or option.multiple):
             option.metavar = option.metavar or ("" if option.is_flag else "TEXT")
@@ -117,6 +117,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    """Run the command in a process of its own, with settings that a library must not make."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # Imports make much to look through, and no garbage.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():

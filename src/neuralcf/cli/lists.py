@@ -75,6 +75,7 @@ with_filters = with_options("filters", _filters)
 
 
 def filter_files(filters: dict[str, Any]) -> list[str]:
+    """Return the paths that the filters read."""
     return [path for _, path in filters.values() if path]
 
 

@@ -10,7 +10,7 @@ from neuralcf.locations import Location, is_remote, label_of, open_binary
 
 
 def check_model_output(output: str, inputs: Iterable[Location] = ()) -> None:
-    """A slip such as `-o orders.csv` must not replace a file of another kind."""
+    """Refuse an output that would replace a file of another kind, as `-o orders.csv` would."""
     from neuralcf.persistence.archive import checksum_at
 
     if output == "-":

@@ -100,7 +100,7 @@ with_fitting = with_options("fitting", Fitting)
 
 
 def parse_value(text: str) -> Any:
-    """A number, `none`, a word, or a list such as `64,32` or `[64,32]`. Never evaluated as code."""
+    """Parse a number, `none`, a word, or a list such as `64,32`. It is never evaluated as code."""
     text = text.strip()
     if "," in text or text.startswith(("[", "(")):
         return tuple(parse_value(part) for part in text.strip("[]()").split(",") if part.strip())
@@ -113,6 +113,7 @@ def parse_value(text: str) -> Any:
 
 
 def parse_negatives(text: str | None) -> int | str | None:
+    """Return a count of negatives as a number, and a file of them as its path."""
     return int(text) if text and text.lstrip("-").isdecimal() else text
 
 

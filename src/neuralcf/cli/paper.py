@@ -119,7 +119,7 @@ def _open_part(path: str, dataset: "Dataset") -> "Model":
 
 
 def _l2(flag: str, text: str, count: int) -> tuple[float, ...]:
-    """Keras adds `reg * w^2` to the loss, where we add `l2 * w^2 / 2`."""
+    """Convert Keras's penalties, of `reg * w^2`, to ours, of `l2 * w^2 / 2`."""
     values = several(not_negative)(flag, parse_value(text))
     if len(values) != count and any(values):
         raise SettingError(f"{flag} needs {count} values, not {text}")
@@ -140,7 +140,7 @@ def gmf(
     *,
     script: _Script,
 ) -> None:
-    """Their GMF.py."""
+    """Run as the authors' GMF.py does."""
     from neuralcf import GMF
 
     users, items = _l2("--regs", regs, 2)
@@ -153,7 +153,7 @@ def gmf(
 def mlp(
     layers: Layers = "[64,32,16,8]", reg_layers: LayerL2 = "[0,0,0,0]", *, script: _Script
 ) -> None:
-    """Their MLP.py."""
+    """Run as the authors' MLP.py does."""
     from neuralcf import MLP
 
     tower, label = _tower(layers, reg_layers)
@@ -172,7 +172,7 @@ def neumf(
     *,
     script: _Script,
 ) -> None:
-    """Their NeuMF.py."""
+    """Run as the authors' NeuMF.py does."""
     from neuralcf import NeuMF
 
     if bool(mf_pretrain) != bool(mlp_pretrain):

@@ -79,7 +79,7 @@ def _reading(
     table: Annotated[str | None, _option("--table", "A database's table.", "NAME")] = None,
     query: Annotated[str | None, _option("--query", "A query for a database.", "SQL")] = None,
 ) -> dict[str, Any]:
-    """The keywords for `read`: only those that were given."""
+    """Return the keywords for `read`, of only the options that were given."""
     reading = {key: value for key, value in locals().items() if value not in (None, [])}
     for switch in ("row_order", "no_time", "no_weight"):
         del reading[switch]
@@ -103,7 +103,7 @@ def _reading(
 
 
 def note_reading(events: "Interactions", quiet: bool = False) -> None:
-    """The short form of what `inspect` shows."""
+    """Print how a log was read: the short form of what `inspect` shows."""
     from neuralcf.io import describe
 
     for line in [] if quiet else describe(events, short=True):

@@ -17,17 +17,19 @@ Piece: TypeAlias = dict[str, Any]
 
 
 def piece_of(frame: "pd.DataFrame") -> Piece:
+    """Return a pandas table's columns as arrays."""
     return {str(name): column.to_numpy() for name, column in frame.items()}
 
 
 def coded(values: Any, codes: Any) -> Any:
-    """The column `values[codes]`, in which each text is held and handed over only once."""
+    """Return the column `values[codes]`, in which each text is held only once."""
     import pandas as pd
 
     return pd.Categorical(values).take(codes) if values.dtype == object else values[codes]
 
 
 def print_table(pieces: Iterable[Piece], as_json: bool) -> None:
+    """Print a table as its pieces come, as columns of text or as one JSON array."""
     separator = "["
     for piece in pieces:
         rows = zip(*(column.tolist() for column in piece.values()), strict=True)

@@ -117,7 +117,7 @@ def train(
 
 
 def _keep_unfinished(model: "Model | None", path: Path) -> None:
-    """It gets a name of its own, so that it never passes for a finished model or replaces one."""
+    """Save an interrupted model under another name, so that it never replaces a finished one."""
     if model is None:
         note("Stopped before anything was learned.")
         return

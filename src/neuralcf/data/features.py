@@ -32,6 +32,8 @@ class SpelledColumns(Columns):
 
 
 class FeatureTable(NamedTuple):
+    """A table of features as it was read, with an id for each row."""
+
     ids: IdMap
     columns: Columns
     access: Access = PUBLIC
@@ -39,12 +41,17 @@ class FeatureTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Features:
+    """Encoded features: for each column, how it is encoded and its values by row."""
+
     specs: list[Spec]
     fields: list[Field]
 
     @classmethod
     def learned_from(cls, columns: Columns, what: str) -> "Features":
-        """Columns in which no two rows have anything in common, such as titles, are left out."""
+        """Choose an encoding for each column, and encode it.
+
+        Columns in which no two rows have anything in common, such as titles, are left out.
+        """
         specs = [spec for name, values in columns.items() if (spec := _spec_of(name, values))]
         if not specs:
             raise DataError(
@@ -58,7 +65,7 @@ class Features:
         return [spec["name"] for spec in self.specs]
 
     def encode(self, columns: Columns, rows: int) -> list[Field]:
-        """A column that is not given is blank."""
+        """Encode new rows as the learned ones were. A column that is not given is blank."""
         if isinstance(columns, SpelledColumns):
             categories = {spec["name"] for spec in self.specs if spec["kind"] == "categories"}
             spelled = categories & columns.spellings.keys()
@@ -70,7 +77,7 @@ class Features:
         ]
 
     def placed(self, rows: int, codes: Array, fields: list[Field]) -> "Features":
-        """Grown to `rows` rows, with those at `codes` replaced by the rows of `fields`."""
+        """Return the features grown to `rows` rows, with those at `codes` taken from `fields`."""
         result = []
         for old, new in zip(self.fields, fields, strict=True):
             width = max(old.codes.shape[1], new.codes.shape[1])
@@ -129,7 +136,7 @@ def _encoded(spec: Spec, values: Array) -> Field:
 
 
 def _categories(spec: Spec, values: Array) -> Field:
-    """A row's known categories share a weight of 1."""
+    """Encode a column of categories. A row's known categories share a weight of 1."""
     code_of = {text: code for code, text in enumerate(spec["values"])}
     rows = [[code_of[text] for text in row if text in code_of] for row in values]
     lengths = np.array([len(row) for row in rows], int)

@@ -20,7 +20,7 @@ _LOOKUPS_A_SEARCH, _MOST_SCANS = 64, 8
 
 
 def spell(value: object) -> str:
-    """The text that identifies an id: `123`, `123.0` and `"123"` share it, `"0123"` does not."""
+    """Return the text that identifies an id: `123`, `123.0` and `"123"` share it, `"0123"` not."""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     if isinstance(value, Decimal):
@@ -37,7 +37,7 @@ def named(ids: Any) -> str:
 
 
 def as_integers(texts: Iterable[str]) -> Array | None:
-    """The ids as 64-bit integers, if every one can be spelled back exactly."""
+    """Return the ids as 64-bit integers, or None unless each can be spelled back exactly."""
     numbers = []
     for text in texts:
         if not _PLAIN_INTEGER.fullmatch(text) or not -(2**63) <= int(text) < 2**63:
@@ -47,7 +47,7 @@ def as_integers(texts: Iterable[str]) -> Array | None:
 
 
 def as_id_array(ids: Any) -> Array:
-    """One id or many, as a flat array that has changed none of them."""
+    """Return one id or many as a flat array, without changing the type of any."""
     if isinstance(ids, str | int):
         return np.array([ids], object)
     if hasattr(ids, "__array__") and (shape := np.shape(ids)):
@@ -94,14 +94,14 @@ class IdMap:
         return self._ids if is_packed else Labels.of(self._stored())
 
     def take(self, codes: Array) -> Array:
-        """The id of each code. -1 gives the last."""
+        """Return the id of each code. -1 gives the last."""
         if isinstance(self._ids, Labels) and "values" not in vars(self) and self._is_few(codes):
             texts = map(self._ids.at, (codes % len(self)).tolist())
             return self._typed(np.fromiter(texts, object, len(codes)))
         return np.asarray(self.values[codes])
 
     def prepare(self) -> None:
-        """So that no later question waits for it."""
+        """Build the lookup tables now, so that no later request waits for them."""
         self._asked = len(self)
         self.encode([""])
 
@@ -125,7 +125,7 @@ class IdMap:
         return cls(distinct[order], is_numbered=True), codes
 
     def subset(self, codes: Array) -> tuple["IdMap", Codes]:
-        """`numbering` for the ids of some rising codes."""
+        """Return a map of only the ids of some rising codes, and their codes in it."""
         ids = self.values[codes]
         if self._is_numbered and (self.is_numeric or as_integers(ids) is None):
             return IdMap(ids, is_numbered=True), np.arange(len(ids), dtype=np.int32)
@@ -135,7 +135,7 @@ class IdMap:
         return self._size
 
     def extended(self, others: "IdMap") -> tuple["IdMap", Codes]:
-        """This map with the ids that it lacks at its end, and the code of each of `others`."""
+        """Return this map with the ids that it lacks at its end, and the codes of `others`."""
         codes = self.encode(others.values)
         new = others.values[codes < 0]
         codes[codes < 0] = np.arange(len(self), len(self) + len(new))
@@ -149,7 +149,7 @@ class IdMap:
         return IdMap(texts, is_mixed=self.is_mixed or (self.is_numeric and len(self) > 0)), codes
 
     def encode(self, ids: Any) -> Codes:
-        """The code of each id, or -1 for one that is not here."""
+        """Return the code of each id, or -1 for one that is not here."""
         ids = as_id_array(ids)
         if ids.dtype.kind == "i" and self.is_numeric and len(self):
             order = self._numeric_order
@@ -159,7 +159,7 @@ class IdMap:
         return np.fromiter(map(find, map(spell, ids)), np.int32, len(ids))
 
     def split_lists(self, texts: list[str]) -> list[str]:
-        """For ids that people type: a comma divides them, unless it is part of one."""
+        """Split typed ids at their commas, unless a comma is part of a known id."""
 
         def parts_of(text: str) -> list[str]:
             parts = [part for part in text.split(",") if part.strip()]

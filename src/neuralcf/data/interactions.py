@@ -161,7 +161,7 @@ class Interactions:
         return newest
 
     def digest(self) -> str:
-        """Equal for two tables that a model would learn the same from."""
+        """Return a hash that is equal for two logs from which a model would learn the same."""
         times = self.times if self.has_order else None
         columns = [one for one in (self.users, self.items, times, self.weights) if one is not None]
         fields = [one for side in self.features.values() for one in side.fields]
@@ -171,17 +171,17 @@ class Interactions:
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
     def masked(self, keep: Array) -> "Interactions":
-        """The marked rows under the same codes. Only here may an id be left without a row."""
+        """Return the marked rows under the same codes, which may leave an id without rows."""
         return replace(self._rows(keep), is_from_ordered=self.has_order)
 
     def timeless(self, keep: Array) -> "Interactions":
-        """Like `masked`, in less memory, for a model that needs neither times nor repeats."""
+        """Return the marked rows as `masked` does, but without times or repeats, to save memory."""
         if self.weights is None and self.occasions is None:
             keep = keep & self.starts_pair
         return replace(self, times=None, sessions=None)._rows(keep)
 
     def select(self, keep: Array) -> "Interactions":
-        """The marked rows as a table of their own, as if they alone had been read."""
+        """Return the marked rows under new codes, as if they alone had been read."""
         rows = replace(self._rows(keep), is_from_ordered=False)
         user_ids, users, old_users = _renumbered(self.user_ids, rows.users)
         item_ids, items, old_items = _renumbered(self.item_ids, rows.items)
@@ -195,7 +195,7 @@ class Interactions:
         return rows if in_order else rows.sorted()
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows in the caller's ids.
+        """Return the rows as a table, in the caller's ids.
 
         The columns are user_id and item_id, then any timestamp, weight, session_id and context.
         """
@@ -204,7 +204,7 @@ class Interactions:
         return pd.DataFrame(self.columns(np.take))
 
     def columns(self, spread: Callable[[Array, Codes], Any]) -> dict[str, Any]:
-        """`spread` makes a column from distinct values and each row's code."""
+        """Return the table's columns. `spread` makes one from distinct values and rows' codes."""
         columns = {
             "user_id": spread(self.user_ids.values, self.users),
             "item_id": spread(self.item_ids.values, self.items),
@@ -226,7 +226,7 @@ class Interactions:
         return {name: data for name, data in columns.items() if data is not None}
 
     def _by_row(self) -> dict[str, Any]:
-        """The optional columns, in rising order of how much they count in sorting."""
+        """Return the optional columns, in rising order of how much they count in sorting."""
         names = "sessions", "occasions", "weights", "times"
         columns = {name: getattr(self, name) for name in names}
         return {name: column for name, column in columns.items() if column is not None}
@@ -237,7 +237,7 @@ class Interactions:
 
 
 def _renumbered(ids: IdMap, codes: Codes) -> tuple[IdMap, Codes, Array]:
-    """The map of the ids in use, the codes under it, and the old code of each new one."""
+    """Return the map of the ids in use, the codes under it, and each new code's old one."""
     used = np.flatnonzero(bincount(codes, len(ids)))
     kept, new_codes = ids.subset(used)
     if len(used) == len(ids) and np.array_equal(used, new_codes):

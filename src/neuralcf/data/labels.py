@@ -11,6 +11,8 @@ _ENCODING = "utf-8", "surrogatepass"
 
 
 class Labels(NamedTuple):
+    """Many texts in one array of UTF-8 bytes, with the offset at which each starts."""
+
     text: Array
     starts: Offsets
 
@@ -23,7 +25,7 @@ class Labels(NamedTuple):
         return cls(text, starts if joined.isascii() else _character_starts(text)[starts])
 
     def checked(self) -> "Labels":
-        """Raises ValueError unless each label will decode."""
+        """Return the labels, or raise ValueError if one would not decode."""
         text, starts = self
         str(text.data, *_ENCODING)
         fits = text.dtype == np.uint8 and starts.dtype == np.int64 and starts.ndim == 1
@@ -36,7 +38,7 @@ class Labels(NamedTuple):
         return str(self.text.data[self.starts[code] : self.starts[code + 1]], *_ENCODING)
 
     def contains(self, part: str) -> bool:
-        """Anywhere, even across two labels."""
+        """Whether these bytes occur anywhere, even across two labels."""
         return part.encode(*_ENCODING) in self.text.tobytes()
 
     def all(self) -> Array:

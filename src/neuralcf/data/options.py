@@ -13,6 +13,8 @@ from neuralcf.locations import label_of
 
 
 class Clock(Enum):
+    """What stands in for a column of times."""
+
     ROW_ORDER = "row order"
 
 
@@ -25,13 +27,15 @@ LAYOUTS = ("table", "lists", "baskets", "matrix")
 
 
 def option(name: str) -> str:
-    """An option as both Python and the command spell it."""
+    """Return an option's name as both Python and the command spell it."""
     flag = f"{name}-column" if name in (*COLUMN_OPTIONS, "context") else name.replace("_", "-")
     return f"{name}= (--{flag})"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The keywords of `read`, which describes each."""
+
     user: ColumnName | None = None
     item: ColumnName | None = None
     time: ColumnName | Clock | Literal[False] | None = None
@@ -88,7 +92,7 @@ class Options:
         return [self.context] if isinstance(self.context, str | int) else list(self.context or ())
 
     def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults, as JSON values."""
+        """Return the options that differ from their defaults, as JSON values."""
         pairs = ((one.name, getattr(self, one.name), one.default) for one in fields(self))
         return {
             name: _plain(value)
@@ -98,7 +102,7 @@ class Options:
 
     @classmethod
     def of_given(cls, given: Mapping[str, Any]) -> "Options":
-        """The reverse of `given`."""
+        """Return the options that `given` described."""
         is_row_order = given.get("time") == ROW_ORDER.value
         return cls(**{**given, "time": ROW_ORDER} if is_row_order else given)
 

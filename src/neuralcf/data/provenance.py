@@ -57,7 +57,7 @@ class Reading(Mapping[str, Any]):
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any], access: Access = PUBLIC) -> "Reading":
-        """The reverse of `to_json`. What is missing takes its default."""
+        """Return the record that `to_json` described. What is missing takes its default."""
         sources = [Source(**source) for source in values.get("sources", ())]
         options = Options.of_given(values.get("options", {}))
         return cls(**{**values, "sources": sources, "options": options}, access=access)

@@ -1,4 +1,4 @@
-"""A log divided among a team of processes, each of which keeps all rows of some users."""
+"""A log divided among a group of processes, each of which keeps all rows of some users."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from neuralcf.errors import DataError, SettingError
 
 
 def shard_of(part: Interactions, group: ProcessGroup) -> Interactions:
-    """This member's users' rows, under codes that the whole team agrees on.
+    """Return the rows of this process's users, under codes that the whole group agrees on.
 
     Each member gives any part of the log. If all give the same rows, no row has to travel.
     """
@@ -42,7 +42,7 @@ def shard_of(part: Interactions, group: ProcessGroup) -> Interactions:
     part = replace(
         part, users=users, items=items, user_ids=user_ids, item_ids=item_ids, item_names=names
     )
-    part = replace(part, sessions=None)  # No model that trains in a team uses them.
+    part = replace(part, sessions=None)  # No model that trains in a group uses them.
     owners, is_whole = users % group.size, len(set(group.all_gather(part.digest()))) == 1
     if is_whole:
         return part.masked(owners == group.rank).sorted()
@@ -51,7 +51,7 @@ def shard_of(part: Interactions, group: ProcessGroup) -> Interactions:
 
 
 def gather_to_first(share: Interactions, group: ProcessGroup) -> Interactions:
-    """For the member that saves the model, everyone's distinct pairs. Others keep their share."""
+    """Return all distinct pairs to the first process, which saves the model; to others, theirs."""
     if group.size == 1:
         return share
     weights = None if share.weights is None else share.seen_weights

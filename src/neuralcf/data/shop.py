@@ -29,7 +29,7 @@ _FIRST_NAMES = (
 
 
 def generate_shop(customers: int = 2000, seed: int = 0) -> "pd.DataFrame":
-    """Orders of customers who each have a price range and take up hobbies, one after another."""
+    """Return orders of customers who each have a price range and take up hobbies in turn."""
     import pandas as pd
 
     random, first_names = np.random.default_rng(seed), _FIRST_NAMES.split()

@@ -9,7 +9,7 @@ from neuralcf.data.interactions import Interactions
 def newest_rows(
     events: Interactions, random: np.random.Generator, among: Array | None = None
 ) -> Array:
-    """Each user's newest row, or -1. `among` may mark the older rows, to look only at those."""
+    """Return each user's newest row, or -1. If `among` marks rows, only those count."""
     lists, newest = events.by_user, np.full(events.n_users, -1)
     marks = np.ones(len(events), bool) if among is None else among
     if (times := events.times) is not None:

@@ -21,11 +21,12 @@ _DATE = re.compile(f"{_YEAR_FIRST}|{_NUMERIC_DATE}|{_NAMED_MONTH}")
 
 
 def looks_like_date(text: str) -> bool:
+    """Whether a text begins as a date does."""
     return _DATE.match(text) is not None
 
 
 def parse_dates(texts: Array, order: str | None = None) -> Array:
-    """Dates as `datetime64[ns]` in UTC, and NaT for text that is no date. No zone means UTC."""
+    """Return dates as `datetime64[ns]` in UTC, with NaT for other text. No zone means UTC."""
     import pandas as pd
 
     # Left to itself, pandas would take "now", "12:30" and "May" for dates.
@@ -43,7 +44,7 @@ def parse_dates(texts: Array, order: str | None = None) -> Array:
 
 
 def in_nanoseconds(times: Array) -> Array:
-    """`datetime64[ns]`, and NaT outside the years that it can hold, where NumPy would wrap."""
+    """Return times as `datetime64[ns]`, with NaT outside its years, where NumPy would wrap."""
     if times.dtype == "datetime64[ns]":
         return times.copy()
     held = (times >= np.datetime64("1678")) & (times < np.datetime64("2262"))
@@ -58,7 +59,7 @@ def _parsed(dates: Any, spelling: str) -> Array:
 
 
 def date_orders_of(texts: Array, usual: str | None = None) -> list[str]:
-    """The orders of day and month that best fit dates such as 3/1/24.
+    """Return the orders of day and month that best fit dates such as 3/1/24.
 
     If several fit, they must agree, unless the `usual` one is among them.
     """
@@ -71,18 +72,18 @@ def date_orders_of(texts: Array, usual: str | None = None) -> list[str]:
     days = pd.DataFrame(list(examples))
     readings = {one: _parsed(_iso(days, one), "%Y-%m-%d") for one in DATE_ORDERS}
     misfits = {one: np.isnat(times).sum() for one, times in readings.items()}
-    order, *rivals = [one for one in misfits if misfits[one] == min(misfits.values())]
-    if usual in (order, *rivals):
+    order, *others = [one for one in misfits if misfits[one] == min(misfits.values())]
+    if usual in (order, *others):
         return [str(usual)]
-    for rival in rivals:
-        differ = np.flatnonzero(abs(readings[order] - readings[rival]) > np.timedelta64(0, "s"))
+    for other in others:
+        differ = np.flatnonzero(abs(readings[order] - readings[other]) > np.timedelta64(0, "s"))
         if len(differ):
-            first, second = (str(readings[one][differ[0]])[:10] for one in (order, rival))
+            first, second = (str(readings[one][differ[0]])[:10] for one in (order, other))
             raise DataError(
                 f"{list(examples.values())[differ[0]]!r} could be {first} or {second}: "
-                f"set date_order= (--date-order) to {order} or {rival}"
+                f"set date_order= (--date-order) to {order} or {other}"
             )
-    return [order, *rivals]
+    return [order, *others]
 
 
 def _year_first(dates: Any, order: str | None) -> Any:

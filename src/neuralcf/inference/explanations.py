@@ -59,7 +59,7 @@ def explain(
 
 
 def _candidates(timeline: Timeline, items: Codes, similarity: Scorer) -> Codes:
-    """Of a long history: the latest items, and those most like each of `items`."""
+    """Return the possible reasons in a long history: its latest, and the most similar items."""
     seen = np.unique(timeline.lists.indices)
     if len(seen) <= _MOST_CANDIDATES:
         return seen
@@ -108,7 +108,7 @@ def _rises_alone(
 
 
 def _without_each(timeline: Timeline, candidates: Codes, n_items: int) -> Histories:
-    """The whole history, and then the history less each candidate."""
+    """Return the whole history, and then the history without each candidate."""
     keep = timeline.lists.indices != np.append(-1, candidates)[:, None]
     places = np.nonzero(keep)[1]
     lists = CSR.of_lengths(keep.sum(1), timeline.lists.indices[places])

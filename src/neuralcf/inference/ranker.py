@@ -166,7 +166,7 @@ def _top_on_device(scorer: Scorer, users: Codes, k: int, excluded: CSR | None, q
 
 
 def _similar_items(state: State, query: Query) -> Rankings:
-    """Items with nothing in common are not similar, so a list may be short."""
+    """Rank items by their similarity. Those with nothing in common are left out."""
     items = known_codes(state.data.item_ids, query.subjects, "item")
     itself = _identity(state.similarity.n_items)
     top = top_k(

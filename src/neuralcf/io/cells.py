@@ -38,6 +38,7 @@ def as_arrow(values: Any) -> Any:
 
 
 def is_list(array: Any) -> bool:
+    """Whether an Arrow array has a list in each cell."""
     kind = array.type
     return bool(
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)

@@ -30,6 +30,8 @@ _WAIT_MILLISECONDS = 60_000
 
 @dataclass(frozen=True, repr=False)
 class Database:
+    """A PostgreSQL, SQLite or DuckDB database, and how to connect to it."""
+
     kind: str
     address: str
     """A file's path, or a URL that may hold a password."""

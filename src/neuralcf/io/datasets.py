@@ -18,6 +18,8 @@ _TIMEOUT_SECONDS = 30
 
 
 class Files(NamedTuple):
+    """The files of a public data set."""
+
     ratings: str
     names: str
 
@@ -35,6 +37,7 @@ def is_dataset(source: object) -> bool:
 
 
 def cache_folder() -> Path:
+    """Return the folder that keeps downloaded data sets."""
     shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return Path(os.environ.get("NEURALCF_CACHE") or shared / "neuralcf").expanduser()
 

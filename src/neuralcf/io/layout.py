@@ -123,8 +123,8 @@ def _locate_named(
 
 def _doubt(table: Table, role: str, found: list[int]) -> str:
     if found:
-        rivals = " or ".join(repr(table.names[n]) for n in found)
-        return f"the {role} could be {rivals}: set {option(role)}"
+        choices = " or ".join(repr(table.names[n]) for n in found)
+        return f"the {role} could be {choices}: set {option(role)}"
     return f"cannot tell which column is the {role}: set {option(role)}"
 
 

@@ -22,6 +22,8 @@ Key: TypeAlias = str | Condition
 
 @dataclass
 class Rows:
+    """The columns that were read from one or more sources, before filters."""
+
     label: str
     columns: dict[Key, Column]
     headings: dict[str, str]

@@ -110,10 +110,12 @@ def as_times(column: Column, name: str, date_order: str | None) -> Array:
 
 
 def holds_dates(cells: list[str]) -> bool:
+    """Whether some cells have text, and all of those look like dates."""
     return any(cells) and all(looks_like_date(cell) for cell in cells if cell)
 
 
 def holds_numbers(cells: list[str]) -> bool:
+    """Whether some cells have text, and all of those are numbers."""
     return any(cells) and all(NUMBER.fullmatch(cell) for cell in cells if cell)
 
 

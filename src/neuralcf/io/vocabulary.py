@@ -81,4 +81,5 @@ def layout_advice(names: list[str], columns: list[list[str]], is_ragged: bool = 
 
 
 def may_be_event_time(name: str) -> bool:
+    """Whether a column of this name could say when an event happened."""
     return not _NOT_AN_EVENT.search(plain(name))

@@ -11,7 +11,7 @@ under_one = real("from 0 to under 1", lambda value: 0 <= value < 1)
 
 
 def _towers(usual: Sequence[int]) -> list[tuple[int, ...]]:
-    """From half to four times as wide, with and without the last layer."""
+    """Return towers from half to four times as wide, with and without the last layer."""
     shapes = usual, usual[:-1] if len(usual) > 2 else usual
     widths = {tuple(max(1, int(n * by)) for n in one) for one in shapes for by in (0.5, 1, 2, 4)}
     return sorted(widths)

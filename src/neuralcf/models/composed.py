@@ -75,6 +75,6 @@ class ComposedAlgorithm(SampledAlgorithm[Sampled]):
         return "item" in data.features
 
     def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
-        """The sum of a side's fields."""
+        """Return the sum of each user's or item's field embeddings."""
         users, items = self.module(data, weights).encode_all()
         return np.asarray((users if side == "user" else items).sum(1)[:, : self.factors].numpy())

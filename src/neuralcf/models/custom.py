@@ -43,6 +43,8 @@ class Custom(SampledModel):
 
 
 class CustomAlgorithm(ComposedAlgorithm[Custom]):
+    """Trains embeddings and the user's interaction function on PyTorch."""
+
     has_user_code = True
 
     def compose(self, sizes: tuple[int, int], features: dict[str, Features]) -> "Composed":

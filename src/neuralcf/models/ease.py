@@ -65,6 +65,8 @@ class EASE(Model):
 
 
 class EASEAlgorithm(NeighbourAlgorithm[EASE]):
+    """Solves for the item-to-item weights in closed form."""
+
     def fit(self, events: Interactions, run: Run) -> FitResult:
         size = min(events.n_items, self.settings.max_items or events.n_items)
         instead = "set max_items, or use ItemKNN, IALS or Fusion, which take any size"

@@ -89,7 +89,7 @@ class GraphAlgorithm(ComposedAlgorithm[GraphModel]):
         )
 
     def usual_batch(self, rows: int) -> int:
-        """Each step goes over the whole graph, however few its rows."""
+        """Return a large batch, since each step reads the whole graph however few its rows."""
         return 1 << max(_SMALLEST_BATCH, rows // _STEPS_AN_EPOCH).bit_length() - 1
 
     def start(self, events: Interactions, run: Run, follows_rows: bool = True) -> Training:
@@ -109,7 +109,7 @@ class GraphAlgorithm(ComposedAlgorithm[GraphModel]):
         return self.start(delta.events, run, follows_rows=False)
 
     def shapes(self, data: TrainingData) -> Shapes:
-        """Spelled out, so that a file is checked without PyTorch."""
+        """Return the shapes without building the network, so that `load` needs no PyTorch."""
         factors = self.factors
         layers = self.settings.depth if self.has_layers else 0
         shapes: Shapes = {}

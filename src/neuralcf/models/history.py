@@ -71,6 +71,8 @@ class History(Model):
 
 
 class HistoryAlgorithm(Algorithm[History]):
+    """Trains on examples cut from histories, with the compiled engine or on a GPU."""
+
     uses_time = True
     is_iterative = True
 
@@ -80,7 +82,7 @@ class HistoryAlgorithm(Algorithm[History]):
     def resolve(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        """Without times an example is a whole user, so there are fewer, each worth more."""
+        """Choose the open settings. Without times there are fewer examples: one a user."""
         negatives, batch_size, steps = (256, 2048, 24) if events.has_order else (1024, 256, 8)
         examples = int(examples_of(events.timeline, events.has_order, self.settings.examples).sum())
         return {

@@ -75,6 +75,8 @@ class IALS(Model):
 
 
 class IALSAlgorithm(Algorithm[IALS]):
+    """Alternates exact least-squares solves for users and for items."""
+
     uses_weights = True
     is_iterative = True
 
@@ -138,14 +140,14 @@ class IALSAlgorithm(Algorithm[IALS]):
         return Training(trainer, epoch_on, random)
 
     def _unseen(self, counts: Floats) -> Floats:
-        """Each item's weight in the sum over all pairs."""
+        """Return each item's weight in the sum over all pairs."""
         shares = np.maximum(counts, 1) ** (self.settings.popularity_exponent or 0)
         return np.asarray(
             (self.settings.unobserved_weight or 0) * shares / shares.mean(), np.float32
         )
 
     def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
-        """A sweep has to see every row. One is enough for a small change."""
+        """Sweep over all rows again, from the old factors. A small change needs only one sweep."""
         sweeps = math.ceil(max(1, self.settings.epochs) * delta.share)
         training = self.start(delta.events, run)
         return update_by_replay(
@@ -153,7 +155,7 @@ class IALSAlgorithm(Algorithm[IALS]):
         )
 
     def grow(self, weights: Weights, delta: Delta) -> Weights:
-        """New users get a random start, or their new items could never leave zero."""
+        """Add rows for new ids. New users start at random, or their new items would stay zero."""
         grown = super().grow(weights, delta)
         old = len(weights["user_factors"])
         grown["user_factors"][old:] = self._random_factors(

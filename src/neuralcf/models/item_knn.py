@@ -57,6 +57,8 @@ class ItemKNN(Model):
 
 
 class ItemKNNAlgorithm(NeighbourAlgorithm[ItemKNN]):
+    """Keeps each item's nearest neighbours, as a sparse matrix."""
+
     def fit(self, events: Interactions, run: Run) -> FitResult:
         seen, n_items = events.seen, events.n_items
         size = 24 * n_items * min(self.settings.neighbours, n_items)
@@ -82,7 +84,7 @@ class ItemKNNAlgorithm(NeighbourAlgorithm[ItemKNN]):
 
 
 def _bm25(seen: CSR, n_items: int) -> Sparse:
-    """Items are documents, and users terms."""
+    """Return the log under BM25 weights, with items as documents and users as terms."""
     counts = np.maximum(popularity(seen, n_items), 1)
     by_user = np.log1p(n_items / (1 + np.maximum(seen.lengths, 1))).astype(np.float32)
     by_item = (_K1 + 1) / (1 + _K1 * (1 - _B + _B * counts / counts.mean()))

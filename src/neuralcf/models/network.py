@@ -108,7 +108,7 @@ class NetworkAlgorithm(SampledAlgorithm[Sampled]):
         return shapes
 
     def grow(self, weights: Weights, delta: Delta) -> Weights:
-        """New features shift an embedding, which is their sum with the id's own."""
+        """Add rows for new ids, and shift each embedding whose features have changed."""
         weights = super().grow(weights, delta)
         for side in sorted({"user", "item"} - delta.after.features.keys()):
             tables = (weights[name] for name in self.network.widths(side))
@@ -146,7 +146,7 @@ class NetworkAlgorithm(SampledAlgorithm[Sampled]):
         return scorer.replace(shift_for=shift_for) if "context" in data.features else scorer
 
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
-        """A tower's embeddings do not, but items without users have nothing else."""
+        """Whether to compare embeddings. A tower's do poorly, but items without users need them."""
         return self.network.plain_sum or "item" in data.features
 
     def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:

@@ -181,7 +181,7 @@ def _state_of_branch(source: Any) -> State:
 
 
 def fuse(gmf: Weights, mlp: Weights, alpha: float) -> Weights:
-    """NeuMF's weights that score `alpha * GMF + (1 - alpha) * MLP`."""
+    """Return NeuMF's weights that score `alpha * GMF + (1 - alpha) * MLP`."""
     output = np.concatenate([alpha * gmf["output_weight"], (1 - alpha) * mlp["output_weight"]])
     bias = alpha * gmf["output_bias"] + (1 - alpha) * mlp["output_bias"]
     tables = {

@@ -20,6 +20,8 @@ class Popularity(Model):
 
 
 class PopularityAlgorithm(Algorithm[Popularity]):
+    """Counts each item's users."""
+
     def fit(self, events: Interactions, run: Run) -> FitResult:
         return FitResult({"counts": events.popularity})
 

@@ -206,7 +206,10 @@ class SampledAlgorithm(Algorithm[Sampled]):
         return Training(trainer, epoch_on, random, warm_up, self.settings.averaging)
 
     def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
-        """By Adam: other rules' steps suit a long run, or a history of gradients that is gone."""
+        """Train on the new rows and a replay of old ones.
+
+        It always uses Adam: other rules' steps suit a long run, or need gradients that are gone.
+        """
         adam = self
         if self.settings.optimizer != "adam":
             adam = self.with_settings(optimizer=None, learning_rate=None)
@@ -221,16 +224,17 @@ class SampledAlgorithm(Algorithm[Sampled]):
         return update_by_replay(self, training, weights, delta, replay, run)
 
     def start_update(self, delta: Delta, run: Run) -> Training:
-        """Like `start`, for an update."""
+        """Return the trainer for an update."""
         return self.start(delta.events, run)
 
 
 def fields_by_side(features: dict[str, Features]) -> dict[str, list[Field]]:
+    """Return the encoded columns of users, items and contexts, as the engines take them."""
     return {side: own.fields for side, own in features.items()}
 
 
 def _by_occasion(rows: Interactions, occasions: Codes) -> tuple[CSR, Floats, tuple[Codes, Codes]]:
-    """A list for each user and occasion. So what is taken only at other times is a negative."""
+    """Return a list for each user and context, so that items of other contexts are negatives."""
     count = int(occasions.max(initial=0)) + 2
     keys, user_contexts = np.unique(
         rows.users.astype(np.int64) * count + occasions + 1, return_inverse=True

@@ -27,6 +27,8 @@ _DAMAGE = AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
 class Contents(NamedTuple):
+    """What a model file holds, and who may read it."""
+
     document: dict[str, Any]
     arrays: Weights
     checksum: str
@@ -70,13 +72,17 @@ def checksum_at(location: Location) -> str | None:
 
 
 def read(location: Location) -> tuple[dict[str, Any], Weights]:
+    """Return a file's document and arrays, after checking its checksum."""
     with opened(location) as contents:
         return contents.document, contents.arrays
 
 
 @contextmanager
 def opened(location: Location, memory_map: bool = False) -> Iterator[Contents]:
-    """The checksum is worked out while the block runs, and a wrong one is the error that counts."""
+    """Yield a file's contents, and check its checksum while the block runs.
+
+    A wrong checksum is raised in place of any error of the block.
+    """
     contents = _contents(location, memory_map)
     with ThreadPoolExecutor(1) as pool:
         found = pool.submit(_checksum, deepcopy(contents.document), contents.arrays)
@@ -124,7 +130,10 @@ def _header(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Any], str]:
 
 
 def _arrays(file: IO[bytes], entries: dict[str, Any], memory_map: bool) -> Weights:
-    """safetensors' own reader cannot map, and copies slowly. Writing to these changes no file."""
+    """Read or map the arrays. Writing to them changes no file.
+
+    safetensors' own reader cannot map, and copies slowly.
+    """
     start, arrays, position = file.tell(), {}, 0
     size = os.fstat(file.fileno()).st_size - start
     mapped = np.asarray(np.memmap(file, np.uint8, "c")) if memory_map else None
@@ -154,9 +163,11 @@ def _checksum(document: dict[str, Any], arrays: Weights) -> str:
 
 
 def prefixed(prefix: str, arrays: Weights) -> Weights:
+    """Return the arrays with a prefix before each name."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Weights) -> Weights:
+    """Return the arrays whose names have a prefix, without it."""
     names = (name for name in arrays if name.startswith(f"{prefix}."))
     return {name[len(prefix) + 1 :]: arrays[name] for name in names}

@@ -16,22 +16,25 @@ _PIECE = 1 << 18  # Checking a large array whole would fill fresh memory with ma
 
 
 def pack_labels(name: str, labels: Array | Labels) -> Weights:
-    """An array is of integers."""
+    """Return the arrays that store texts, or an array of integers."""
     if isinstance(labels, Labels):
         return {name: labels.text, f"{name}_starts": labels.starts}
     return {name: labels}
 
 
 def require_labels(name: str, arrays: Weights) -> Labels:
+    """Return stored texts, after checking that they decode."""
     return Labels(arrays[name], arrays[f"{name}_starts"]).checked()
 
 
 def pack_ids(name: str, ids: IdMap) -> Weights:
+    """Return the arrays that store a map of ids."""
     mark = {f"{name}_mixed": np.ones(1, bool)} if ids.is_mixed else {}
     return pack_labels(name, ids.packed()) | mark
 
 
 def require_ids(name: str, arrays: Weights) -> IdMap:
+    """Return a stored map of ids, after checking it."""
     if f"{name}_starts" in arrays:
         return IdMap(require_labels(name, arrays), is_mixed=f"{name}_mixed" in arrays)
     require(arrays[name].dtype == np.int64 and arrays[name].ndim == 1, name)
@@ -39,15 +42,17 @@ def require_ids(name: str, arrays: Weights) -> IdMap:
 
 
 def pack_csr(name: str, lists: CSR) -> Weights:
+    """Return the arrays that store a CSR pattern."""
     return {f"{name}_starts": lists.indptr, f"{name}_codes": lists.indices}
 
 
 def unpack_csr(name: str, arrays: Weights) -> CSR:
+    """Return a stored CSR pattern, unchecked."""
     return CSR(arrays[f"{name}_starts"], arrays[f"{name}_codes"])
 
 
 def require_csr(name: str, arrays: Weights, size: int, limit: int) -> CSR:
-    """Kernels do not check bounds, so lists from a file are checked here."""
+    """Return a stored CSR pattern, after checking its bounds, since the kernels do not."""
     starts, codes = lists = unpack_csr(name, arrays)
     require(starts.dtype == np.int64 and starts.shape == (size + 1,), name)
     require(codes.dtype == np.int32 and codes.shape == (starts[-1],), name)
@@ -57,7 +62,7 @@ def require_csr(name: str, arrays: Weights, size: int, limit: int) -> CSR:
 
 
 def require_rising(name: str, lists: CSR) -> None:
-    """A code may fail to rise only where a list begins."""
+    """Raise ValueError unless the codes of each row rise."""
     (starts, codes), later = lists, lists.indices[1:]
     falls = sum(np.count_nonzero(later[one] <= codes[one]) for one in spans(len(later), _PIECE))
     firsts = starts[:-1][(lists.lengths > 0) & (starts[:-1] > 0)]
@@ -65,19 +70,23 @@ def require_rising(name: str, lists: CSR) -> None:
 
 
 def pack_sparse(name: str, matrix: Sparse) -> Weights:
+    """Return the arrays that store a sparse matrix."""
     return pack_csr(name, matrix.lists) | {f"{name}_values": matrix.values}
 
 
 def unpack_sparse(name: str, arrays: Weights) -> Sparse:
+    """Return a stored sparse matrix, unchecked."""
     return Sparse(unpack_csr(name, arrays), arrays[f"{name}_values"])
 
 
 def require_sparse(name: str, arrays: Weights, rows: int, columns: int) -> None:
+    """Raise ValueError unless a stored sparse matrix has this shape and finite values."""
     lists = require_csr(name, arrays, rows, columns)
     require_floats(arrays, [(f"{name}_values", lists.indices.shape)])
 
 
 def pack_features(side: str, features: Features) -> Weights:
+    """Return the arrays that store the features of users, items or contexts."""
     return {
         f"{side}_features.{number}.{name}": array
         for number, field in enumerate(features.fields)
@@ -86,6 +95,7 @@ def pack_features(side: str, features: Features) -> Weights:
 
 
 def require_features(side: str, arrays: Weights, specs: list[Spec], rows: int) -> Features:
+    """Return one side's stored features, after checking them."""
     fields = []
     for number, spec in enumerate(specs):
         name, size = f"{side}_features.{number}", len(spec["values"])
@@ -98,6 +108,7 @@ def require_features(side: str, arrays: Weights, specs: list[Spec], rows: int) -
 
 
 def require_floats(arrays: Weights, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
+    """Raise ValueError unless these arrays are finite `float32` of these shapes."""
     for name, shape in shapes:
         array = arrays[name]
         require(array.dtype == np.float32 and array.shape == shape, name)
@@ -106,5 +117,6 @@ def require_floats(arrays: Weights, shapes: Iterable[tuple[str, tuple[int, ...]]
 
 
 def require(holds: object, name: str) -> None:
+    """Raise ValueError, naming a part of the file, unless a condition holds."""
     if not holds:
         raise ValueError(f"{name} does not fit the rest")

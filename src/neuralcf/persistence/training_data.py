@@ -39,7 +39,7 @@ def pack(data: TrainingData) -> tuple[dict[str, Any], Weights]:
 
 
 def unpack(document: dict[str, Any], arrays: Weights, access: Access) -> TrainingData:
-    """The reverse of `pack`. Raises KeyError or ValueError for anything that does not fit."""
+    """Return what `pack` stored. Raises KeyError or ValueError for anything that does not fit."""
     user_ids = layout.require_ids("user_ids", arrays)
     item_ids = layout.require_ids("item_ids", arrays)
     n_users, n_items = len(user_ids), len(item_ids)
