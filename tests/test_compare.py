@@ -28,7 +28,7 @@ HOSTILE = [
 
 
 class Broken(ncf.Popularity):
-    def learn(self, events, run):
+    def fit(self, data, **options):
         raise RuntimeError("out of luck\nand a second line")
 
 
@@ -86,7 +86,7 @@ def test_the_figures_are_those_of_evaluate_recommend_and_scipy(comparison):
 
 
 def test_every_model_can_be_compared(tmp_path):
-    brief = [k(epochs=1) if "epochs" in k.setting_names() else k for k in MODELS.values()]
+    brief = [k(epochs=1) if "epochs" in k().get_params() else k for k in MODELS.values()]
     result = ncf.compare(planted(users=60), brief, threads=1)
     result.save(tmp_path / "all.html")
     assert {label.lower() for label in result.entries} == set(MODELS)
@@ -162,10 +162,10 @@ def test_mistakes_are_refused_before_training(command, orders, options, message)
 
 
 def test_ctrl_c_prints_the_finished_models(command, orders, monkeypatch):
-    def stop(*_):
+    def stop(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(ncf.EASE, "learn", stop)
+    monkeypatch.setattr(ncf.EASE, "fit", stop)
     assert "Popularity" in command("compare orders.csv --model popularity,ease", status=130).out
     assert not Path("report.html").exists()
 

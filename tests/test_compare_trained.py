@@ -135,7 +135,7 @@ def test_files_with_the_same_settings_are_not_trained_afresh(command, files):
 
 
 def test_the_exit_status_is_the_gates_verdict(command, files, monkeypatch):
-    monkeypatch.setattr(ncf.ItemKNN, "learn", lambda *_: pytest.fail("a model was trained"))
+    monkeypatch.setattr(ncf.ItemKNN, "fit", lambda *_, **__: pytest.fail("a model was trained"))
     line = "compare test.csv --trained --model bad.ncf,live.ncf"
     assert "Gate" not in command(line).out
     assert "Gate passed" in command(f"{line} --gate live.ncf").out

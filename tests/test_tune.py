@@ -11,6 +11,7 @@ import neuralcf as ncf
 from neuralcf.evaluation.tuning.journal import Journal, Trial
 from neuralcf.evaluation.tuning.proposals import propose
 from neuralcf.evaluation.tuning.spaces import changed, space_of
+from neuralcf.models.item_knn import ItemKNNAlgorithm
 from neuralcf.models.registry import MODELS
 from neuralcf.training.search import Range
 
@@ -35,7 +36,7 @@ def tried(tuning):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_can_be_tuned(events, name):
-    brief = {"epochs": 2} if "epochs" in MODELS[name].setting_names() else {}
+    brief = {"epochs": 2} if "epochs" in MODELS[name]().get_params() else {}
     tuning = ncf.tune(events, name, trials=2, fixed=brief, threads=1)
     assert [trial.state for trial in tuning.trials] == ["complete"] * (1 + (name != "popularity"))
     assert tuning.trials[0].settings == {}
@@ -96,11 +97,15 @@ def test_a_pruned_trial_stops_training(events):
 
 
 def test_a_failing_trial_is_recorded_but_failing_defaults_are_an_error(events):
-    class Fragile(ncf.ItemKNN):
-        def learn(self, events, run):
-            if self.neighbours != 200:
+    class FragileAlgorithm(ItemKNNAlgorithm):
+        def fit(self, events, run):
+            if self.settings.neighbours != 200:
                 raise ncf.TrainingError("it broke")
-            return super().learn(events, run)
+            return super().fit(events, run)
+
+    class Fragile(ncf.ItemKNN):
+        def _algorithm(self):
+            return FragileAlgorithm(self)
 
     tuning = ncf.tune(events, Fragile, trials=9, threads=1)
     assert "it broke" in {trial.error for trial in tuning.trials}
@@ -137,14 +142,16 @@ def test_a_resumed_search_equals_an_unbroken_one(events, tmp_path):
 
 
 def test_ctrl_c_loses_no_finished_trial(command, orders, monkeypatch):
-    def learn(*arguments):
+    def fit(*arguments):
         fits.append(1)
         if len(fits) == 4:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    fits, real, line = [], ncf.ItemKNN.learn, "tune orders.csv -o m.ncf --model itemknn --shrink 0"
-    monkeypatch.setattr(ncf.ItemKNN, "learn", learn)
+    fits = []
+    real = ItemKNNAlgorithm.fit
+    line = "tune orders.csv -o m.ncf --model itemknn --shrink 0"
+    monkeypatch.setattr(ItemKNNAlgorithm, "fit", fit)
     assert "--resume" in command(line, status=130).err
     assert not Path("m.ncf").exists()
     result = json.loads(command(f"{line} --resume --budget 0 --json").out)
