@@ -80,13 +80,13 @@ def test_spaces_follow_what_the_model_settled_on_and_accepts():
     assert fusion.parts["ease"] == {"l2": 9}
 
 
-def test_a_trial_under_the_median_is_hopeless_after_its_first_epochs():
+def test_a_trial_under_the_median_is_pruned_after_its_first_epochs():
     journal = Journal(None, False, {})
-    for number, figure in enumerate([0.2, 0.4, 0.6], 1):
-        journal.add(Trial(number, "complete", figure, 1, {}, curve=[figure] * 5))
-    for figure, verdicts in (0.39, [False, False, True]), (0.41, [False] * 3):
+    for number, ndcg in enumerate([0.2, 0.4, 0.6], 1):
+        journal.add(Trial(number, "complete", ndcg, 1, {}, curve=[ndcg] * 5))
+    for ndcg, verdicts in (0.39, [False, False, True]), (0.41, [False] * 3):
         proposal = propose({"dropout": Range(0, 1)}, journal, 0)
-        assert [proposal.is_hopeless_after(figure) for _ in range(3)] == verdicts
+        assert [proposal.should_prune(ndcg) for _ in range(3)] == verdicts
 
 
 def test_a_pruned_trial_stops_training(events):

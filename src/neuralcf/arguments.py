@@ -21,6 +21,10 @@ SHARED = {
     "threads": "How many cores to use. By default, all that the process may use.",
     "progress": "Show progress on standard error. By default, in a terminal or a notebook.",
     "random_state": "The seed of everything random.",
+    "metric": "The metric that ranks the results, measured at `k`.",
+    "negatives": "Rank each test item among this many sampled items, or among those that a "
+    "`.test.negative` file lists. By default, among the whole catalogue.",
+    "fit_options": "Other keywords, which go to every `fit`.",
 }
 
 

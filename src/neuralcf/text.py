@@ -1,5 +1,6 @@
 """Plain text for people to read, in which a user's ids and names stay text."""
 
+import html
 import unicodedata
 from collections.abc import Iterable, Sequence
 from numbers import Real
@@ -50,3 +51,31 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         gaps = [(cell, " " * (width - cell_len(cell))) for cell in cells]
         columns.append([gap + cell if numeric else cell + gap for cell, gap in gaps])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def html_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    above: Iterable[str] = (),
+    below: Iterable[str] = (),
+) -> str:
+    """Return a table for a notebook, between two paragraphs of lines. All text is escaped.
+
+    Without rows, only the paragraphs are shown.
+    """
+
+    def cells(tag: str, values: Sequence[object]) -> str:
+        return "".join(f"<{tag}>{html.escape(_cell(value))}</{tag}>" for value in values)
+
+    def paragraph(lines: Iterable[str]) -> str:
+        text = "<br>".join(html.escape(printable(line)) for line in lines)
+        return f"<p>{text}</p>" if text else ""
+
+    content = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
+    if content:
+        head = f"<thead><tr>{cells('th', header)}</tr></thead>"
+        content = f"<table>{head}<tbody>{content}</tbody></table>"
+    # Without these classes, Jupyter would typeset whatever lies between two dollar signs.
+    classes = "tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}">{paragraph(above)}{content}{paragraph(below)}</div>'

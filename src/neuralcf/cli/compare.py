@@ -1,6 +1,6 @@
 """`neuralcf compare`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -23,6 +23,7 @@ from neuralcf.text import printable
 
 if TYPE_CHECKING:
     from neuralcf.evaluation.comparison import Comparison
+    from neuralcf.evaluation.metrics import Metric
     from neuralcf.models.base import Model
 
 _MODELS = (
@@ -75,9 +76,9 @@ def compare(
 ) -> None:
     """Train several models on one split, or test model files; print a table and write a report."""
     import neuralcf as ncf
-    from neuralcf.evaluation.candidates import labelled
     from neuralcf.evaluation.comparison.compare import USUAL, refuse_with_trained
     from neuralcf.evaluation.comparison.pairing import read_shared_test_rows
+    from neuralcf.evaluation.labels import labelled
     from neuralcf.io.saved_schema import read_test_rows
 
     names = [name.strip() for text in model or USUAL for name in text.split(",") if name.strip()]
@@ -107,7 +108,7 @@ def compare(
             test=test_rows,
             at=at,
             k=k,
-            metric=metric,
+            metric=cast("Metric", metric),
             against=against,
             negatives=parse_negatives(negatives),
             exclude_seen=not include_seen,
@@ -138,7 +139,7 @@ def compare(
 
 def _gated_label(gate: str | None, tolerance: float | None, labels: list[str]) -> str | None:
     """Check the gate's options before any work is done, and return its model's label."""
-    from neuralcf.evaluation.candidates import label_named
+    from neuralcf.evaluation.labels import label_named
 
     if gate is None:
         if tolerance is not None:
@@ -164,7 +165,7 @@ def _print(comparison: "Comparison", as_json: bool, verdict: dict[str, Any] | No
 
 def _models(names: list[str], settings: dict[str, Any]) -> "dict[str, Model]":
     """Return untrained models by their labels. Each setting goes to every model that has it."""
-    from neuralcf.evaluation.candidates import is_model_file, refuse_same_settings
+    from neuralcf.evaluation.labels import is_model_file, refuse_same_settings
     from neuralcf.models.base import clone
     from neuralcf.models.loading import load
     from neuralcf.models.registry import model_named

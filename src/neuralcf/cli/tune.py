@@ -1,7 +1,7 @@
 """`neuralcf tune`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -10,6 +10,9 @@ from neuralcf.cli.model_files import beside, check_model_output
 from neuralcf.cli.options import Files, Fitting, input_paths, with_fitting
 from neuralcf.cli.reading import note_reading, with_reading_options
 from neuralcf.locations import label_of
+
+if TYPE_CHECKING:
+    from neuralcf.evaluation.metrics import Metric
 
 _BUDGET = "How long to search: 90s, 10m or 2h. Default: 10m, or no limit with --trials."
 
@@ -56,7 +59,7 @@ def tune(
             trials=trials,
             fixed=settings,
             k=k,
-            metric=metric,
+            metric=cast("Metric", metric),
             journal=journal,
             resume=resume,
             random_state=recommender.random_state,

@@ -9,14 +9,14 @@ CONFIDENCE = 0.95
 
 
 class Interval(NamedTuple):
-    """A mean, and how far its interval reaches on each side. One user gives no margin."""
+    """A mean and the half-width of its 95% interval, which is None for a single user."""
 
     mean: float
     margin: float | None
 
     @classmethod
     def of(cls, values: Array) -> "Interval":
-        """Student's t interval. Of two models' differences by user, it is the paired one."""
+        """Return Student's t interval. For differences by user, that is the paired interval."""
         from scipy.special import stdtrit
 
         if (users := len(values)) < 2:
@@ -26,12 +26,15 @@ class Interval(NamedTuple):
 
     @property
     def low(self) -> float | None:
+        """The lower end of the interval."""
         return None if self.margin is None else self.mean - self.margin
 
     @property
     def high(self) -> float | None:
+        """The upper end of the interval."""
         return None if self.margin is None else self.mean + self.margin
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether the mean differs significantly from zero."""
         return self.margin is not None and abs(self.mean) > self.margin

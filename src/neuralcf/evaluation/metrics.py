@@ -1,9 +1,16 @@
 """Ranking metrics for binary relevance, with one value for each user."""
 
+from typing import Literal, TypeAlias, get_args
+
 import numpy as np
 
 from neuralcf.arrays import Array
+from neuralcf.training.validation import discount
 
+Metric: TypeAlias = Literal["hr", "ndcg", "recall", "precision", "mrr", "map"]
+"""The metrics that have a value for each user."""
+
+BY_USER: tuple[Metric, ...] = get_args(Metric)
 NAMES = {
     "hr": "HR",
     "ndcg": "NDCG",
@@ -13,25 +20,28 @@ NAMES = {
     "map": "MAP",
     "coverage": "coverage",
 }
-BY_USER = tuple(name for name in NAMES if name != "coverage")
 
 
-def title(figure: str) -> str:
-    """`ndcg@10` as people write it."""
-    name, at, k = figure.partition("@")
+def title(metric: str) -> str:
+    """Return a metric's name for display: `NDCG@10` for `ndcg@10`."""
+    name, at, k = metric.partition("@")
     return NAMES[name] + at + k
 
 
 def per_user(hits: Array, relevant: Array, k: int) -> dict[str, Array]:
-    """`hits` marks the test items in each ranked list; `relevant` counts each user's test items."""
+    """Return each metric at `k`, with a value for each user.
+
+    `hits` marks the test items in each user's ranked list. `relevant` counts each user's test
+    items, including those that are not in the list.
+    """
     hits = hits[:, :k]
     ranks = np.arange(1, hits.shape[1] + 1)
     found = hits.sum(1)
     best_possible = np.minimum(relevant, k)
-    ideal = np.cumsum(1 / np.log2(np.arange(best_possible.max()) + 2))[best_possible - 1]
+    ideal_dcg = np.cumsum(discount(np.arange(1, best_possible.max() + 1)))[best_possible - 1]
     return {
         "hr": (found > 0).astype(float),
-        "ndcg": (hits / np.log2(ranks + 1)).sum(1) / ideal,
+        "ndcg": (hits * discount(ranks)).sum(1) / ideal_dcg,
         "recall": found / relevant,
         "precision": found / k,
         "mrr": (hits / ranks).max(1),
@@ -40,13 +50,13 @@ def per_user(hits: Array, relevant: Array, k: int) -> dict[str, Array]:
 
 
 def coverage(items: Array, n_items: int, k: int) -> float:
-    """The share of the catalogue that is in someone's top `k`."""
+    """Return the share of the catalogue that is in some user's top `k`."""
     shown = items[:, :k]
     return np.count_nonzero(np.bincount(shown[shown >= 0])) / n_items
 
 
 def popularity_bias(items: Array, test_items: Array, popularity: Array) -> float | None:
-    """How many times as popular the recommended items are as the test items, on average."""
+    """Return the mean popularity of the recommended items over that of the test items."""
     shown = items[items >= 0]
     if not (len(shown) and len(test_items)):
         return None

@@ -1,4 +1,4 @@
-"""The figures of one evaluation, with the protocol that they were measured under."""
+"""The metrics of one evaluation, with the protocol that they were measured under."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from neuralcf.arrays import Array
 from neuralcf.evaluation.metrics import NAMES
-from neuralcf.text import counted, table
+from neuralcf.text import counted, html_table, table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,7 +15,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Mapping[str, float]):
-    """Maps names such as `"ndcg@10"` to means over the test users. Print it for a table."""
+    """What `evaluate` returns: a mapping from names such as `"ndcg@10"` to means over test users.
+
+    Print it for a table.
+
+    Attributes:
+        protocol: How the test items were ranked, in words.
+        ks: The list lengths at which the metrics were measured.
+        means: Each metric's value, by name.
+        user_ids: The ids of the test users.
+        values_by_user: Each metric's value for each of `user_ids`. Coverage has none.
+        counts: The numbers of test `users` and `pairs`, of `unknown_users`, of pairs with
+            `unknown_items`, and of the `repeats` that were left out.
+    """
 
     protocol: str
     ks: tuple[int, ...]
@@ -23,10 +35,9 @@ class Evaluation(Mapping[str, float]):
     user_ids: Array
     values_by_user: dict[str, Array]
     counts: dict[str, int]
-    """`users`, `pairs`, `unknown_users`, pairs with `unknown_items`, and `repeats` left out."""
 
     def __getitem__(self, name: str) -> float:
-        """Letter case does not matter, and with a single k neither does the `@k`."""
+        """Return a metric by its name in any letter case. With a single k, `@k` is optional."""
         name = str(name).lower()
         name = name if "@" in name or len(self.ks) > 1 else f"{name}@{self.ks[0]}"
         if name not in self.means:
@@ -41,18 +52,20 @@ class Evaluation(Mapping[str, float]):
 
     @property
     def per_user(self) -> "pd.DataFrame":
+        """A table with a row for each test user and a column for each metric."""
         import pandas as pd
 
         return pd.DataFrame({"user_id": self.user_ids, **self.values_by_user})
 
     @property
     def standard_errors(self) -> dict[str, float]:
-        """Of each mean over users; empty if there is only one user."""
+        """The standard error of each mean over users. Empty if there is only one user."""
         users = len(self.user_ids)
         by_user = self.values_by_user if users > 1 else {}
         return {name: float(one.std(ddof=1) / math.sqrt(users)) for name, one in by_user.items()}
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the protocol, the metrics, their standard errors and the counts as JSON values."""
         errors = self.standard_errors
         return {"protocol": self.protocol, **self.means, "standard_errors": errors, **self.counts}
 
@@ -69,7 +82,7 @@ class Evaluation(Mapping[str, float]):
 
     @property
     def caveats(self) -> list[str]:
-        """A line on the test pairs that no model could hit, and one on those left out."""
+        """Sentences on the test pairs that counted as misses, and on those that were left out."""
         counts = self.counts
         lines = [f"Counted as misses: {self.misses}."] if self.misses else []
         if counts["repeats"]:
@@ -79,15 +92,26 @@ class Evaluation(Mapping[str, float]):
         return lines
 
     def __repr__(self) -> str:
-        errors, counts = self.standard_errors, self.counts
+        return "\n".join([*self._summary(), table(*self._table())])
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._table(), above=self._summary())
+
+    def _summary(self) -> list[str]:
+        users = counted(self.counts["users"], "user")
+        pairs = counted(self.counts["pairs"], "test pair")
+        return [
+            f"Protocol: {self.protocol}.",
+            f"{users}, {pairs}; +/- is one standard error.",
+            *self.caveats,
+        ]
+
+    def _table(self) -> tuple[list[str], list[list[str]]]:
+        """Return the header, and a row for each metric with a column for each k."""
+        errors = self.standard_errors
 
         def cell(name: str) -> str:
             return f"{self[name]:.4f}" + (f" +/- {errors[name]:.4f}" if name in errors else "")
 
         rows = [[label, *(cell(f"{name}@{k}") for k in self.ks)] for name, label in NAMES.items()]
-        lines = [
-            f"Protocol: {self.protocol}.",
-            f"{counted(counts['users'], 'user')}, {counted(counts['pairs'], 'test pair')}; "
-            "+/- is one standard error.",
-        ]
-        return "\n".join([*lines, *self.caveats, table(["", *(f"@{k}" for k in self.ks)], rows)])
+        return ["", *(f"@{k}" for k in self.ks)], rows

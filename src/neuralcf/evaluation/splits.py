@@ -1,10 +1,11 @@
-"""Cutting a log into rows to learn from and rows to test on."""
+"""Splitting a log into training rows and test rows."""
 
 import warnings
 from typing import Any
 
 import numpy as np
 
+from neuralcf.arguments import documented
 from neuralcf.checks import whole
 from neuralcf.data.clock import instant
 from neuralcf.data.interactions import Interactions
@@ -14,11 +15,12 @@ from neuralcf.io import read
 from neuralcf.text import counted
 
 
+@documented()
 def leave_one_out(data: Any, *, random_state: int = 0) -> tuple[Interactions, Interactions]:
     """Hold out each user's newest item. Returns the training rows and the test rows.
 
-    Ties in time, and logs without times, fall by the seed. Every row of the held-out pair goes to
-    the test side. A user with only one item stays in training.
+    The seed breaks ties in time, and picks the item if the log has no times. Every row of the
+    held-out pair goes to the test side. A user with only one item stays in training.
     """
     events = read(data)
     held = newest_pairs(events, np.random.default_rng(whole(0)("random_state", random_state)))
@@ -27,14 +29,16 @@ def leave_one_out(data: Any, *, random_state: int = 0) -> tuple[Interactions, In
     return events.select(~held), events.select(held)
 
 
+@documented(
+    at='The first moment of the test rows: a date such as "2024-06-01", or a number if the '
+    "log's times are numbers.",
+    keep_repeats="Keep or drop the test rows whose pair is also in training. By default they "
+    "are kept, and a warning counts them.",
+)
 def split_by_time(
     data: Any, at: Any, *, keep_repeats: bool | None = None
 ) -> tuple[Interactions, Interactions]:
-    """Train on the rows before `at`, and test on the rows from then on.
-
-    A test row may repeat a training pair. `keep_repeats` keeps such rows or drops them; unless it
-    is given, they are kept and a warning counts them.
-    """
+    """Return the rows before `at` for training, and the rows from then on for testing."""
     events = read(data)
     if events.times is None:
         raise DataError("these rows have no times: name the time column, or leave one out instead")

@@ -19,6 +19,11 @@ _MOST_PAIRS, _SCORES_A_JOB = 10**8, 2**19
 _LARGE_SHARE = 0.04
 
 
+def discount(ranks: Array) -> Array:
+    """Return NDCG's gain for a hit at each rank, from 1. With one test item, that is the NDCG."""
+    return np.asarray(1 / np.log2(ranks + 1))
+
+
 class Validation:
     """For each user a held-out item that is new to them, ranked among the user's unseen items.
 
@@ -74,7 +79,7 @@ class Validation:
             ranks = DeviceRanker(scorer, run.device).ranks(self.users, self.items, self.seen)
         else:
             ranks = self._ranks(scorer, run.threads)
-        return run.group.total(float(np.sum(1 / np.log2(ranks + 1)))) / run.group.total(len(ranks))
+        return run.group.total(float(discount(ranks).sum())) / run.group.total(len(ranks))
 
     def _ranks(self, scorer: Scorer, threads: int) -> Array:
         def among_all(which: Array) -> Array:

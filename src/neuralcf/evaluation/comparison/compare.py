@@ -1,18 +1,20 @@
-"""`compare`, and its usual course: training each model on the same rows, for the same exam."""
+"""`compare`: training several models on the same rows, and testing them on the same pairs."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
+from neuralcf.arguments import documented
 from neuralcf.checks import one_of, whole, yes_or_no
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import SettingError
 from neuralcf.evaluation import metrics
-from neuralcf.evaluation.candidates import Candidates, label_named, labelled, one_line
-from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
+from neuralcf.evaluation.comparison.result import Comparison, Entry, Options, ranked_comparison
 from neuralcf.evaluation.comparison.trained import compare_trained
 from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
+from neuralcf.evaluation.labels import Models, label_named, labelled, one_line
+from neuralcf.evaluation.metrics import Metric
 from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.splits import leave_one_out, split_by_time
 from neuralcf.files import FilePath
@@ -25,15 +27,28 @@ from neuralcf.training.run import Run, console_for, thread_count
 USUAL = ("fusion", "neumf", "ials", "ease", "itemknn", "popularity")
 
 
+@documented(
+    data="The log: rows from `read`, or anything that `read` takes. With `trained`, the test rows.",
+    models="Names, classes, models or model files, in a list or in a mapping from labels.",
+    trained="Train nothing, and measure the models as they are, on the same test pairs.",
+    test="The test rows. By default, each user's newest item is held out.",
+    at="Test on the rows from this time on, in place of `test`.",
+    against="The label of the model that differences are measured from. By default, the best.",
+    exclude_seen="Leave a user's training items out of the ranking, and out of the test.",
+    samples="How many users' lists the report shows.",
+    show_user_ids="Show those users' ids in the report.",
+    random_state="The seed of the split, of the samples, and of models given by name or class.",
+    on_model="Called with the comparison so far, after each model.",
+)
 def compare(
     data: Any,
-    models: Candidates = USUAL,
+    models: Models = USUAL,
     *,
     trained: bool = False,
     test: Any = None,
     at: Any = None,
     k: int = 10,
-    metric: str = "ndcg",
+    metric: Metric = "ndcg",
     against: str | None = None,
     negatives: int | FilePath | None = None,
     exclude_seen: bool = True,
@@ -47,23 +62,17 @@ def compare(
     item_features: Any = None,
     **fit_options: Any,
 ) -> Comparison:
-    """Train `models` on one split, and measure them as `evaluate` does.
+    """Train several models on one split, and return their metrics as `evaluate` measures them.
 
-    `models` lists names, models or model files, or maps labels to them. The test rows are each
-    user's newest item, or the rows from `at` on, or `test`. With `trained`, nothing is trained:
-    `data` holds the test rows, and the models are measured as they are, on the same pairs.
-    Differences in `metric` are paired by user with the model `against`, by default the best.
-    The report shows the lists of `samples` users, and their ids only with `show_user_ids`.
-    `on_model` gets the comparison so far after each model. Features go to the models that use
-    them, and other keywords to every `fit`.
-    A model that fails is listed in `failures`; if all do, the first one's error is raised.
+    Differences between models are paired by user. Features go only to the models that use them. A
+    model that fails is listed in `failures`; if all do, the first one's error is raised.
     """
     random_state = whole(0)("random_state", random_state)
-    contestants = labelled(models, random_state, yes_or_no("trained", trained))
+    by_label = labelled(models, random_state, yes_or_no("trained", trained))
     options = Options(
         k=whole(1)("k", k),
         metric=one_of(metrics.BY_USER)("metric", metric),
-        against=None if against is None else label_named("against", against, contestants),
+        against=None if against is None else label_named("against", against, by_label),
         samples=whole(0, 100)("samples", samples),
         show_user_ids=yes_or_no("show_user_ids", show_user_ids),
         random_state=random_state,
@@ -74,7 +83,7 @@ def compare(
         refuse_with_trained(
             {"test": test, "at": at, "negatives": negatives} | features | fit_options
         )
-        for comparison in compare_trained(data, contestants, exclude_seen, options, run):
+        for comparison in compare_trained(data, by_label, exclude_seen, options, run):
             if on_model:
                 on_model(comparison)
         return comparison
@@ -82,12 +91,14 @@ def compare(
     train, test, split = _split(read(data), test, at, random_state)
     # Ids without training rows stay out, so that all models rank the same catalogue.
     train = featured(train, read_tables(train.reading, user=user_features, item=item_features))
-    known = TrainingData.of(train)
-    exam = Evaluator.prepare(known, test, negatives, exclude_seen, random_state)
-    rows = sample_rows([exam], options.samples, random_state)
-    examples = Sample.each_of(rows, exam, TrainingData.of(train, timed=True), options.show_user_ids)
+    training_data = TrainingData.of(train)
+    evaluator = Evaluator.prepare(training_data, test, negatives, exclude_seen, random_state)
+    rows = sample_rows([evaluator], options.samples, random_state)
+    examples = Sample.each_of(
+        rows, evaluator, TrainingData.of(train, timed=True), options.show_user_ids
+    )
 
-    def entry_of(model: Model) -> Entry:
+    def fit_and_measure(model: Model) -> Entry:
         started = time.perf_counter()
         model.fit(
             train if algorithm_of(model).uses_features else bare(train),
@@ -96,32 +107,35 @@ def compare(
             **fit_options,
         )
         fit_seconds = time.perf_counter() - started
-        return Entry.measured(model, exam, rows, options.k, run.threads, fit_seconds)
+        return Entry.measured(model, evaluator, rows, options.k, run.threads, fit_seconds)
 
     entries: dict[str, Entry] = {}
     failures: dict[str, str] = {}
     first_error = None
 
     def so_far() -> Comparison:
-        return Comparison.ranked(
+        return ranked_comparison(
             entries,
             options,
             examples,
             failures=dict(failures),
             access=train.reading.access & test.reading.access,
             split=split,
-            protocol=exam.protocol,
+            protocol=evaluator.protocol,
             trained_on={"rows": len(train), "users": train.n_users, "items": train.n_items},
-            history_lengths=history_lengths(exam, known),
+            history_lengths=history_lengths(evaluator, training_data),
         )
 
-    for number, (label, model) in enumerate(contestants.items(), 1):
-        run.say(f"Training {label} ({number} of {len(contestants)})")
+    for number, (label, model) in enumerate(by_label.items(), 1):
+        run.say(f"Training {label} ({number} of {len(by_label)})")
         try:
-            entries[label] = entry_of(clone(model))  # A copy, so that its weights are let go.
+            entries[label] = fit_and_measure(
+                clone(model)
+            )  # A copy, so that its weights are let go.
         except Exception as error:  # Whatever broke this model, the others' results stand.
             failures[label] = one_line(error)
-            first_error = first_error or (None if entries else error)
+            if first_error is None and not entries:
+                first_error = error
             run.say(f"{label} failed: {failures[label]}")
         if on_model and entries:
             on_model(so_far())
@@ -147,11 +161,12 @@ def refuse_with_trained(keywords: dict[str, Any]) -> None:
 def _split(
     events: Interactions, test: Any, at: Any, random_state: int
 ) -> tuple[Interactions, Interactions, str]:
+    """Return the training rows, the test rows, and a description of the split."""
     if test is not None and at is not None:
         raise SettingError("give either test rows or a time to split at, not both")
     if test is not None:
         return events, read_test_rows(events.reading, test), "the given test rows"
-    if at is not None:  # The exam counts the repeats, and scores them or not.
+    if at is not None:  # The evaluator counts the repeats, and scores them or not.
         return *split_by_time(events, at, keep_repeats=True), f"the rows from {at} on"
     held = "each user's newest item" if events.has_order else "a random item of each user"
     return *leave_one_out(events, random_state=random_state), f"{held} (seed {random_state})"

@@ -38,24 +38,24 @@ def read_shared_test_rows(models: Iterable[Model], source: Any, **options: Any) 
     return test
 
 
-def paired_exams(
+def paired_evaluators(
     training_data: Mapping[str, TrainingData], test: Interactions, exclude_seen: bool
 ) -> dict[str, Evaluator]:
-    """Return an exam for each model, all with the same users and the same test pairs.
+    """Return an evaluator for each model, all with the same users and the same test pairs.
 
     A pair that any model has seen is left out of the test and of every model's lists, so it is
     neither a hit for one nor a wasted place for another. Without `exclude_seen`, the pairs that
     all of them have seen stay. A user whose test rows one model has learned is left out whole.
     """
-    for label, known in training_data.items():
-        _exam_of(label, known, test, exclude_seen)  # Refuses what `evaluate` would refuse.
+    for label, data in training_data.items():
+        _evaluator_for(label, data, test, exclude_seen)  # Refuses what `evaluate` would.
 
     # A pair is one number: its user's code in the test, and its item's code in all catalogues.
     item_ids = test.item_ids
-    for known in training_data.values():
-        item_ids = item_ids.extended(known.item_ids)[0]
+    for data in training_data.values():
+        item_ids = item_ids.extended(data.item_ids)[0]
     n_items = len(item_ids)
-    seen = [_seen_pairs(known, test.user_ids, item_ids) for known in training_data.values()]
+    seen = [_seen_pairs(data, test.user_ids, item_ids) for data in training_data.values()]
     seen_by_any, model_counts = np.unique(np.concatenate(seen), return_counts=True)
     seen_by_all = seen_by_any[model_counts == len(seen)]
     excluded = seen_by_any if exclude_seen else seen_by_any[model_counts < len(seen)]
@@ -75,30 +75,32 @@ def paired_exams(
     rows = test.select(keep[test.pairs])
     left_out = {"repeats": int(is_repeat.sum()), "leaked_users": int(is_leaked.sum())}
 
-    exams = {}
-    for label, known in training_data.items():
-        exam = _exam_of(label, known, rows, exclude_seen)
-        users = known.user_ids.encode(test.user_ids.values)[excluded // n_items].astype(np.int64)
-        items = known.item_ids.encode(item_ids.values)[excluded % n_items]
-        keys = (users * known.n_items + items)[(users >= 0) & (items >= 0)]
-        lists = CSR.of_keys(keys, known.n_users, known.n_items)
-        exams[label] = replace(exam, excluded=lists, counts=exam.counts | left_out)
-    return exams
+    evaluators = {}
+    for label, data in training_data.items():
+        evaluator = _evaluator_for(label, data, rows, exclude_seen)
+        users = data.user_ids.encode(test.user_ids.values)[excluded // n_items].astype(np.int64)
+        items = data.item_ids.encode(item_ids.values)[excluded % n_items]
+        keys = (users * data.n_items + items)[(users >= 0) & (items >= 0)]
+        lists = CSR.of_keys(keys, data.n_users, data.n_items)
+        evaluators[label] = replace(evaluator, excluded=lists, counts=evaluator.counts | left_out)
+    return evaluators
 
 
-def _exam_of(label: str, known: TrainingData, test: Interactions, exclude_seen: bool) -> Evaluator:
+def _evaluator_for(
+    label: str, data: TrainingData, test: Interactions, exclude_seen: bool
+) -> Evaluator:
     try:
-        return Evaluator.prepare(known, test, exclude_seen=exclude_seen)
+        return Evaluator.prepare(data, test, exclude_seen=exclude_seen)
     except DataError as error:
         raise DataError(f"{label}: {error}") from error
 
 
-def _seen_pairs(known: TrainingData, user_ids: IdMap, item_ids: IdMap) -> Array:
+def _seen_pairs(data: TrainingData, user_ids: IdMap, item_ids: IdMap) -> Array:
     """Return the training pairs of the users in `user_ids`, as keys in the codes of these maps."""
-    codes = known.user_ids.encode(user_ids.values)
+    codes = data.user_ids.encode(user_ids.values)
     users = np.flatnonzero(codes >= 0)
-    seen = known.seen.take(codes[users])
-    items = item_ids.encode(known.item_ids.values)[seen.indices]
+    seen = data.seen.take(codes[users])
+    items = item_ids.encode(data.item_ids.values)[seen.indices]
     return np.unique(users[seen.rows] * len(item_ids) + items)
 
 

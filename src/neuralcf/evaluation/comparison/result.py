@@ -1,23 +1,24 @@
-"""The figures of several models on one split, as a table, as data and as a page."""
+"""The metrics of several models on one split, as a table, as data and as a page."""
 
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from neuralcf.access import Access
+from neuralcf.arguments import documented
 from neuralcf.arrays import Array
 from neuralcf.checks import not_negative
 from neuralcf.engines.cpu.ranking.top_k import top_k
 from neuralcf.errors import DataError, SettingError
-from neuralcf.evaluation.candidates import label_named
 from neuralcf.evaluation.comparison.users import NamedList, Sample, activity_bands, sample_lists
 from neuralcf.evaluation.intervals import Interval
+from neuralcf.evaluation.labels import label_named
 from neuralcf.evaluation.metrics import coverage, popularity_bias, title
 from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath, replacing
 from neuralcf.models.base import Model, clone, state_of
-from neuralcf.text import counted, printable, table
+from neuralcf.text import counted, html_table, printable, table
 from neuralcf.training.run import Record
 
 if TYPE_CHECKING:
@@ -53,35 +54,51 @@ class Entry:
     def measured(
         cls,
         model: Model,
-        exam: Evaluator,
+        evaluator: Evaluator,
         sample_rows: Array,
         k: int,
         threads: int,
         fit_seconds: float | None = None,
     ) -> "Entry":
         """Measure a trained model, and keep the lists of the test users at `sample_rows`."""
-        known = state_of(model).data
-        # The exam goes first, so that loading compiled code is not timed as recommending.
-        evaluation = exam.evaluate(model, k, threads)
+        data = state_of(model).data
+        # Evaluation goes first, so that loading compiled code is not timed as recommending.
+        evaluation = evaluator.evaluate(model, k, threads)
         started = time.perf_counter()
-        # The lists that users would get: the exam's may be drawn from sampled negatives.
-        lists = top_k(state_of(model).scorer, exam.users, k, threads, excluded=exam.excluded).items
+        # The lists that users would get: those evaluated may be drawn from sampled negatives.
+        lists = top_k(
+            state_of(model).scorer, evaluator.users, k, threads, excluded=evaluator.excluded
+        ).items
         recommend_seconds = time.perf_counter() - started
         return cls(
             model=clone(model),
             evaluation=evaluation,
-            coverage=coverage(lists, known.n_items, k),
-            popularity_bias=popularity_bias(lists, exam.targets.indices, known.popularity),
+            coverage=coverage(lists, data.n_items, k),
+            popularity_bias=popularity_bias(lists, evaluator.targets.indices, data.popularity),
             fit_seconds=fit_seconds,
             recommend_seconds=recommend_seconds,
             history=model.history_,
-            sample_lists=sample_lists(sample_rows, exam, known, lists),
+            sample_lists=sample_lists(sample_rows, evaluator, data, lists),
         )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Print it for a table, or `save` it as a report. `entries` come best first."""
+    """What `compare` returns. Print it for a table, or `save` it as a report.
+
+    Attributes:
+        entries: Each model's results by its label, best first.
+        failures: The error of each model that failed, by its label.
+        metric: The metric that orders the models, such as "ndcg@10".
+        against: The label of the model that differences are measured from.
+        split: Which rows were tested on, in words.
+        protocol: How the test items were ranked, in words.
+        trained_on: The numbers of training `rows`, `users` and `items`, or None if the models
+            came trained.
+        history_lengths: How many items each test user has in training.
+        samples: A few users' histories, test items and recommendations.
+        access: Who may read the rows that the samples show.
+    """
 
     entries: dict[str, Entry]
     failures: dict[str, str]
@@ -90,38 +107,32 @@ class Comparison:
     split: str
     protocol: str
     trained_on: dict[str, int] | None
-    """How many `rows`, `users` and `items`; None if the models came trained."""
     history_lengths: Array
     samples: list[Sample]
     access: Access
-    """Who may read the rows that the samples show."""
-
-    @classmethod
-    def ranked(
-        cls, entries: dict[str, Entry], options: Options, samples: list[Sample], **fields: Any
-    ) -> "Comparison":
-        """Put the entries in order, best first, and add their lists to the samples."""
-        metric = f"{options.metric}@{options.k}"
-        entries = dict(sorted(entries.items(), key=lambda pair: -pair[1].evaluation[metric]))
-        against = options.against if options.against in entries else next(iter(entries))
-        filled = []
-        for number, sample in enumerate(samples):
-            lists = {label: entry.sample_lists[number] for label, entry in entries.items()}
-            filled.append(sample._replace(lists=lists))
-        return cls(entries=entries, metric=metric, against=against, samples=filled, **fields)
 
     @property
     def best(self) -> str:
+        """The label of the model with the highest `metric`."""
         return next(iter(self.entries))
 
+    @documented(label="The model's label.")
     def values(self, label: str) -> Array:
-        """A model's figure for each test user."""
+        """Return a model's `metric` for each test user."""
         return self.entries[label].evaluation.values_by_user[self.metric]
 
+    @documented(
+        label="The model's label.",
+        against="The other model's label. By default, the comparison's own `against`.",
+    )
     def difference(self, label: str, against: str | None = None) -> Interval:
-        """One model's figure less another's, paired by user."""
+        """Return one model's `metric` less another's, with its 95% interval, paired by user."""
         return Interval.of(self.values(label) - self.values(against or self.against))
 
+    @documented(
+        label="The model's label, in any letter case.",
+        tolerance="A lead in `metric` that is too small to count.",
+    )
     def beaten_by(self, label: str, tolerance: float = 0.0) -> list[str]:
         """Return the models that beat this one beyond chance, and by more than `tolerance`.
 
@@ -152,18 +163,19 @@ class Comparison:
         return better
 
     def by_activity(self) -> list[dict[str, Any]]:
-        """Each model's mean in each band of users, by their number of `items` in training."""
+        """Return each model's mean in each band of users, by their number of training `items`."""
         return [
             {
                 "items": band,
-                "users": int(marks.sum()),
-                "means": {label: float(self.values(label)[marks].mean()) for label in self.entries},
+                "users": int(mask.sum()),
+                "means": {label: float(self.values(label)[mask].mean()) for label in self.entries},
             }
-            for band, marks in activity_bands(self.history_lengths).items()
+            for band, mask in activity_bands(self.history_lengths).items()
         ]
 
     def _row(self, label: str) -> dict[str, Any]:
-        entry, difference = self.entries[label], self.difference(label)
+        entry = self.entries[label]
+        difference = self.difference(label)
         return {
             "model": label,
             **{name: entry.evaluation[name] for name in entry.evaluation.values_by_user},
@@ -177,11 +189,13 @@ class Comparison:
         }
 
     def to_pandas(self) -> "pd.DataFrame":
+        """Return a row for each model, with its metrics, its difference and its timings."""
         import pandas as pd
 
         return pd.DataFrame(map(self._row, self.entries)).set_index("model")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the protocol and each model's results and settings, as JSON values."""
         facts = "split", "protocol", "metric", "against", "best", "trained_on", "failures"
         return {name: getattr(self, name) for name in facts} | {
             "tested_on": self.entries[self.best].evaluation.counts,
@@ -197,6 +211,7 @@ class Comparison:
             "by_activity": self.by_activity(),
         }
 
+    @documented(path="The HTML file to write.")
     def save(self, path: FilePath) -> None:
         """Write the report: one HTML file that needs no network and runs no script."""
         from neuralcf.evaluation.comparison.report.page import render
@@ -205,9 +220,10 @@ class Comparison:
             draft.write_text(render(self), encoding="utf-8")
 
     def summary(self) -> list[str]:
-        """What was tested, and how."""
+        """Return sentences on what was tested, and how."""
         evaluation = self.entries[self.best].evaluation
-        users, pairs = evaluation.counts["users"], evaluation.counts["pairs"]
+        users = evaluation.counts["users"]
+        pairs = evaluation.counts["pairs"]
         return [
             f"Tested on {self.split}: {counted(users, 'user')}, {counted(pairs, 'pair')}.",
             f"Protocol: {self.protocol}.",
@@ -215,7 +231,7 @@ class Comparison:
         ]
 
     def _caveats_of_trained(self) -> list[str]:
-        """Lines on what each model does not know, and on what was left out for all of them."""
+        """Return sentences on what each model does not know, and on what was left out for all."""
         lines = []
         for label, entry in self.entries.items():
             if misses := entry.evaluation.misses:
@@ -232,19 +248,22 @@ class Comparison:
         return lines
 
     def cells(self) -> list[list[str]]:
-        """The table that the terminal and the report both show: a header, then a row a model."""
+        """Return the table of results as text: a header, and then a row for each model."""
         k = self.metric.partition("@")[2]
-        figures = self.metric, f"ndcg@{k}" if self.metric == f"hr@{k}" else f"hr@{k}"
-        header = ["Model", *map(title, figures), f"vs {self.against}", "95% interval"]
+        metrics = self.metric, f"ndcg@{k}" if self.metric == f"hr@{k}" else f"hr@{k}"
+        header = ["Model", *map(title, metrics), f"vs {self.against}", "95% interval"]
         rows = [[*header, "Coverage", "Pop. bias", "Fit", "Recommend"]]
         for label, entry in self.entries.items():
-            gap, bias = self.difference(label), entry.popularity_bias
+            gap = self.difference(label)
+            bias = entry.popularity_bias
             interval = "" if gap.margin is None else f"{gap.low:+.4f} to {gap.high:+.4f}"
-            paired = [f"{gap.mean:+.4f}", interval + " *" * gap.excludes_zero]
+            if gap.excludes_zero:
+                interval += " *"
+            paired = [f"{gap.mean:+.4f}", interval]
             rows.append(
                 [
                     label,
-                    *(f"{entry.evaluation[name]:.4f}" for name in figures),
+                    *(f"{entry.evaluation[name]:.4f}" for name in metrics),
                     *(["", ""] if label == self.against else paired),
                     f"{entry.coverage:.1%}",
                     "" if bias is None else f"{bias:.2f}x",
@@ -259,9 +278,29 @@ class Comparison:
 
     def __repr__(self) -> str:
         header, *rows = self.cells()
-        notes = [
+        return "\n".join([*self.summary(), "", table(header, rows), "", *self._notes()])
+
+    def _repr_html_(self) -> str:
+        header, *rows = self.cells()
+        return html_table(header, rows, above=self.summary(), below=self._notes())
+
+    def _notes(self) -> list[str]:
+        return [
             f"Differences in {title(self.metric)} are paired by user; * marks those beyond chance.",
             "Pop. bias: how many times as popular the recommended items are as the test items.",
             *(printable(f"{label} failed: {why}") for label, why in self.failures.items()),
         ]
-        return "\n".join([*self.summary(), "", table(header, rows), "", *notes])
+
+
+def ranked_comparison(
+    entries: dict[str, Entry], options: Options, samples: list[Sample], **fields: Any
+) -> Comparison:
+    """Return a comparison with the entries best first, and with their lists in the samples."""
+    metric = f"{options.metric}@{options.k}"
+    entries = dict(sorted(entries.items(), key=lambda pair: -pair[1].evaluation[metric]))
+    against = options.against if options.against in entries else next(iter(entries))
+    filled = []
+    for number, sample in enumerate(samples):
+        lists = {label: entry.sample_lists[number] for label, entry in entries.items()}
+        filled.append(sample._replace(lists=lists))
+    return Comparison(entries=entries, metric=metric, against=against, samples=filled, **fields)

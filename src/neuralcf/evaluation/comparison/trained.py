@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from neuralcf.evaluation.comparison.pairing import paired_exams, read_shared_test_rows
-from neuralcf.evaluation.comparison.result import Comparison, Entry, Options
+from neuralcf.evaluation.comparison.pairing import paired_evaluators, read_shared_test_rows
+from neuralcf.evaluation.comparison.result import Comparison, Entry, Options, ranked_comparison
 from neuralcf.evaluation.comparison.users import Sample, history_lengths, sample_rows
 from neuralcf.models.base import Model, state_of
 from neuralcf.training.run import Run
@@ -18,19 +18,21 @@ def compare_trained(
     """Measure each model on the test rows in `data`, and yield the comparison so far after each."""
     training_data = {label: state_of(model).data for label, model in models.items()}
     test = read_shared_test_rows(models.values(), data)
-    exams = paired_exams(training_data, test, exclude_seen)
+    evaluators = paired_evaluators(training_data, test, exclude_seen)
     access = test.reading.access
-    for known in training_data.values():
-        access &= known.reading.access
-    rows = sample_rows(exams.values(), options.samples, options.random_state)
-    lengths = [history_lengths(exams[label], known) for label, known in training_data.items()]
+    for training in training_data.values():
+        access &= training.reading.access
+    rows = sample_rows(evaluators.values(), options.samples, options.random_state)
+    lengths = [
+        history_lengths(evaluators[label], training) for label, training in training_data.items()
+    ]
     first = next(iter(models))
-    samples = Sample.each_of(rows, exams[first], training_data[first], options.show_user_ids)
+    samples = Sample.each_of(rows, evaluators[first], training_data[first], options.show_user_ids)
     entries = {}
     for number, (label, model) in enumerate(models.items(), 1):
         run.say(f"Testing {label} ({number} of {len(models)})")
-        entries[label] = Entry.measured(model, exams[label], rows, options.k, run.threads)
-        yield Comparison.ranked(
+        entries[label] = Entry.measured(model, evaluators[label], rows, options.k, run.threads)
+        yield ranked_comparison(
             entries,
             options,
             samples,

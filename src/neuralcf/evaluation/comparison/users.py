@@ -17,43 +17,53 @@ _ITEMS_SHOWN = 10
 NamedList: TypeAlias = list[tuple[str, bool]]
 
 
-def history_lengths(exam: Evaluator, known: TrainingData) -> Array:
-    """How many items each test user has in training."""
-    lengths = np.zeros(len(exam.user_ids), np.int64)
-    lengths[exam.rankable] = known.seen.lengths[exam.users]
+def history_lengths(evaluator: Evaluator, data: TrainingData) -> Array:
+    """Return how many items each test user has in training."""
+    lengths = np.zeros(len(evaluator.user_ids), np.int64)
+    lengths[evaluator.rankable] = data.seen.lengths[evaluator.users]
     return lengths
 
 
 def activity_bands(lengths: Array) -> dict[str, Array]:
-    """Marks for each fifth of the users, by length. Ties stay together, and new users apart."""
-    rising = np.sort(lengths[lengths > 0])
-    tops = [fifth[-1] for fifth in np.array_split(rising, _BANDS) if len(fifth)]
-    numbers, bands = np.searchsorted([0, *tops], lengths), {}
-    for marks in (numbers == number for number in np.unique(numbers)):
-        least, most = lengths[marks].min(), lengths[marks].max()
-        bands[f"{least:,}" if least == most else f"{least:,}-{most:,}"] = marks
+    """Return a mask for each quintile of the users by history length, under its range as text.
+
+    Users of equal length share a band, and users with no history have a band of their own.
+    """
+    ordered = np.sort(lengths[lengths > 0])
+    upper_edges = [fifth[-1] for fifth in np.array_split(ordered, _BANDS) if len(fifth)]
+    numbers = np.searchsorted([0, *upper_edges], lengths)
+    bands = {}
+    for mask in (numbers == number for number in np.unique(numbers)):
+        least, most = lengths[mask].min(), lengths[mask].max()
+        bands[f"{least:,}" if least == most else f"{least:,}-{most:,}"] = mask
     return bands
 
 
-def sample_rows(exams: Iterable[Evaluator], count: int, random_state: int) -> Array:
-    """Draw test users for whom every exam has a known test item, as places in `user_ids`.
+def sample_rows(evaluators: Iterable[Evaluator], count: int, random_state: int) -> Array:
+    """Draw test users who have a known test item in every evaluator, as places in `user_ids`.
 
-    They are drawn before any model is measured, so that none is flattered.
+    They are drawn before any model is measured, so that the sample favours none.
     """
-    answerable = [np.flatnonzero(exam.rankable)[exam.targets.lengths > 0] for exam in exams]
+    answerable = [
+        np.flatnonzero(evaluator.rankable)[evaluator.targets.lengths > 0]
+        for evaluator in evaluators
+    ]
     rows = reduce(np.intersect1d, answerable)
     return np.random.default_rng(random_state).permutation(rows)[:count]
 
 
 def sample_lists(
-    rows: Array, exam: Evaluator, known: TrainingData, lists: Array
+    rows: Array, evaluator: Evaluator, data: TrainingData, lists: Array
 ) -> list[NamedList]:
-    """Name the items in the sampled users' lists. `lists` has a row for each of `exam.users`."""
+    """Return the sampled users' lists, as each item's name and whether it is a test item.
+
+    `lists` has a row for each of `evaluator.users`.
+    """
     named = []
-    for place in _places(rows, exam):
-        targets = exam.targets.take(np.array([place])).indices
+    for place in _places(rows, evaluator):
+        targets = evaluator.targets.take(np.array([place])).indices
         top = lists[place, :_ITEMS_SHOWN]
-        named.append([(_name(known, item), item in targets) for item in top[top >= 0]])
+        named.append([(_name(data, item), item in targets) for item in top[top >= 0]])
     return named
 
 
@@ -72,19 +82,19 @@ class Sample(NamedTuple):
 
     @classmethod
     def each_of(
-        cls, rows: Array, exam: Evaluator, known: TrainingData, show_user_ids: bool
+        cls, rows: Array, evaluator: Evaluator, data: TrainingData, show_user_ids: bool
     ) -> "list[Sample]":
         """Return the sampled users' histories and test items, as yet without any model's lists."""
         samples = []
-        for place in _places(rows, exam):
-            user = exam.users[[place]]
-            targets = exam.targets.take(np.array([place])).indices
-            newest = list(dict.fromkeys(known.histories.timeline.lists.take(user).indices[::-1]))
+        for place in _places(rows, evaluator):
+            user = evaluator.users[[place]]
+            targets = evaluator.targets.take(np.array([place])).indices
+            newest = list(dict.fromkeys(data.histories.timeline.lists.take(user).indices[::-1]))
             sample = cls(
-                user=spell(known.user_ids.take(user)[0]) if show_user_ids else None,
-                history=[_name(known, item) for item in newest[:_ITEMS_SHOWN]],
+                user=spell(data.user_ids.take(user)[0]) if show_user_ids else None,
+                history=[_name(data, item) for item in newest[:_ITEMS_SHOWN]],
                 history_length=len(newest),
-                test_items=[_name(known, item) for item in targets[:_ITEMS_SHOWN]],
+                test_items=[_name(data, item) for item in targets[:_ITEMS_SHOWN]],
                 test_length=len(targets),
                 lists={},
             )
@@ -92,11 +102,11 @@ class Sample(NamedTuple):
         return samples
 
 
-def _places(rows: Array, exam: Evaluator) -> Array:
-    """Turn places in `exam.user_ids` into places in `exam.users`, which has only known users."""
-    return np.asarray(np.cumsum(exam.rankable)[rows] - 1)
+def _places(rows: Array, evaluator: Evaluator) -> Array:
+    """Turn places in `evaluator.user_ids` into places in `evaluator.users`."""
+    return np.asarray(np.cumsum(evaluator.rankable)[rows] - 1)
 
 
-def _name(known: TrainingData, item: int) -> str:
-    given = "" if known.item_names is None else known.item_names[item]
-    return given or spell(known.item_ids.values[item])
+def _name(data: TrainingData, item: int) -> str:
+    given = "" if data.item_names is None else data.item_names[item]
+    return given or spell(data.item_ids.values[item])

@@ -1,4 +1,8 @@
-"""The finished trials, and the file that lets a search go on from them."""
+"""The finished trials, and the file that lets a search go on from them.
+
+The file is replaced whole after each trial. Optuna's own journal file is appended to, and becomes
+unreadable if a search is resumed after a write that was cut short.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -11,23 +15,27 @@ from neuralcf.files import FilePath, check_output, replacing
 
 @dataclass(frozen=True)
 class Trial:
+    """One finished trial. `validation` is its metric, or None unless it is complete."""
+
     number: int
     state: str
     """`complete`, `pruned` or `failed`."""
     validation: float | None
     seconds: float
     settings: dict[str, Any]
-    """The searched ones. The first trial has none."""
+    """The values of the searched settings. Empty for the first trial, which has the defaults."""
     point: dict[str, float] = field(default_factory=dict)
-    """The same, as Optuna drew them."""
+    """The values as Optuna drew them: unrounded numbers, or the indices of choices."""
     curve: list[float] = field(default_factory=list)
-    """The fit's own validation figure after each epoch."""
+    """The fit's own validation NDCG after each epoch."""
     error: str | None = None
 
 
 class Journal:
+    """The finished trials of a search. With a path, they are saved there as they come."""
+
     def __init__(self, path: FilePath | None, resume: bool, job: dict[str, Any]) -> None:
-        """`job` is all that must stay the same for trials to be comparable."""
+        """Start or resume a search. `job` is all that must not change between its trials."""
         self.path = None if path is None else Path(path).expanduser()
         self.job = _as_stored(job)
         self.trials: list[Trial] = []
@@ -47,10 +55,12 @@ class Journal:
             self._read(self.path)
 
     def has_tried(self, settings: dict[str, Any]) -> bool:
+        """Whether an earlier trial had these settings."""
         stored = _as_stored(settings)
         return any(trial.settings == stored for trial in self.trials)
 
     def add(self, trial: Trial) -> None:
+        """Record a finished trial, and save the file."""
         self.trials.append(Trial(**_as_stored(asdict(trial))))
         if self.path:
             trials = list(map(asdict, self.trials))
@@ -74,5 +84,5 @@ class Journal:
 
 
 def _as_stored(value: Any) -> Any:
-    """As it comes back from the file, so that a resumed search equals an unbroken one."""
+    """Return a value as it would be read from the file, so that resuming changes no result."""
     return json.loads(json.dumps(value))

@@ -1,7 +1,7 @@
-"""Asking Optuna what to try next, and when to give it up.
+"""Asking Optuna which settings to try next, and when to prune a trial.
 
-The study is made anew from the journal for each trial. So the journal is the only state, and a
-search that is stopped in any way leaves no trial half done.
+An in-memory study is rebuilt from the journal for each trial. So the journal is the only state, and
+a search that is stopped in any way leaves no trial half done.
 """
 
 import logging
@@ -17,33 +17,35 @@ from neuralcf.training.search import Range
 _RANDOM_TRIALS = 6
 _TRIALS_BEFORE_PRUNING = 3
 _EPOCHS_BEFORE_PRUNING = 3  # At first a network learns only popularity.
-_DRAWS = 200
+_MAX_DRAWS = 200
 
 
 def import_optuna() -> Any:
+    """Return the `optuna` module, or raise an error that names the extra to install."""
     return import_extra("optuna", "tune")
 
 
 class Proposal:
-    """Settings to try. Those of an empty space are none, which leaves the defaults."""
+    """The settings of one running trial. An empty space gives none, which means the defaults."""
 
-    def __init__(self, space: Space, asked: Any) -> None:
-        self.asked, self.point = asked, dict(asked.params)
+    def __init__(self, space: Space, trial: Any) -> None:
+        self.trial = trial
+        self.point = dict(trial.params)
         self.curve: list[float] = []
         self.settings = {
             name: one.rounded(self.point[name]) if isinstance(one, Range) else one[self.point[name]]
             for name, one in space.items()
         }
 
-    def is_hopeless_after(self, figure: float) -> bool:
-        """Whether its best epoch so far is under the median of finished trials at this epoch."""
-        self.curve.append(figure)
-        self.asked.report(figure, len(self.curve))
-        return bool(self.asked.should_prune())
+    def should_prune(self, ndcg: float) -> bool:
+        """Report an epoch's NDCG. True if the best so far is under the complete trials' median."""
+        self.curve.append(ndcg)
+        self.trial.report(ndcg, len(self.curve))
+        return bool(self.trial.should_prune())
 
 
 def propose(space: Space, journal: Journal, random_state: int) -> Proposal | None:
-    """None if there is nothing new to try."""
+    """Return settings that no trial has had, or None if none can be found."""
     optuna = import_optuna()
     kinds = optuna.distributions
     distributions = {
@@ -61,7 +63,7 @@ def propose(space: Space, journal: Journal, random_state: int) -> Proposal | Non
     )
     study.add_trials(_for_optuna(trial, distributions) for trial in journal.trials)
     at_random = optuna.samplers.RandomSampler(seed)
-    for _ in range(_DRAWS):
+    for _ in range(_MAX_DRAWS):
         proposal = Proposal(space, study.ask(distributions))
         if not journal.has_tried(proposal.settings):
             return proposal
@@ -70,7 +72,7 @@ def propose(space: Space, journal: Journal, random_state: int) -> Proposal | Non
 
 
 def _quiet_study(**options: Any) -> Any:
-    """Optuna announces each new study. The level of its logger is put back as it was."""
+    """Create a study without Optuna's log line, and leave the level of its logger as it was."""
     logger = logging.getLogger("optuna")
     level = logger.level
     logger.setLevel(logging.WARNING)
@@ -81,7 +83,10 @@ def _quiet_study(**options: Any) -> Any:
 
 
 def _for_optuna(trial: Trial, distributions: dict[str, Any]) -> Any:
-    """A failure counts as pruned: the sampler learns to avoid those, but ignores failed ones."""
+    """Return a finished trial as Optuna records it.
+
+    A failure counts as pruned, since the sampler avoids pruned points but ignores failed ones.
+    """
     trials = import_optuna().trial
     return trials.create_trial(
         state=trials.TrialState["COMPLETE" if trial.state == "complete" else "PRUNED"],

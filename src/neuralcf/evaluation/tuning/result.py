@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from neuralcf.evaluation.metrics import title
 from neuralcf.evaluation.tuning.journal import Trial
 from neuralcf.models.base import Model, settings_text
-from neuralcf.text import counted, table
+from neuralcf.text import counted, html_table, table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,29 +16,36 @@ _SHOWN = 5
 
 
 def best_first(trials: list[Trial]) -> list[Trial]:
-    """The complete trials. A tie goes to the earlier one, so the defaults have to be beaten."""
+    """Return the complete trials, best first. Ties go to the earlier, and so to the defaults."""
     complete = (trial for trial in trials if trial.validation is not None)
     return sorted(complete, key=lambda trial: -(trial.validation or 0))
 
 
-def spelled(settings: dict[str, Any]) -> str:
+def settings_line(settings: dict[str, Any]) -> str:
+    """Return a trial's settings as `name=value` pairs on one line."""
     pairs = (f"{name}={str(value).replace(' ', '')}" for name, value in settings.items())
     return " ".join(pairs) or "the defaults"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tuning:
-    """`model` has the best settings, and is trained on all rows. Print this for a summary."""
+    """What `tune` returns. Print it for a summary.
+
+    Attributes:
+        model: The model with the best settings, trained on all rows.
+        trials: Every finished trial, in order. The first has the defaults.
+        metric: The metric that was maximised, such as "ndcg@10".
+        users: How many users were validated on.
+    """
 
     model: Model
     trials: list[Trial]
     metric: str
     users: int
-    """How many users were validated on."""
 
     @property
     def best(self) -> Trial | None:
-        """None if the budget ended before the first trial did."""
+        """The best complete trial, or None if the budget ended before the first trial did."""
         return next(iter(best_first(self.trials)), None)
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -46,7 +53,7 @@ class Tuning:
         return [{name: getattr(trial, name) for name in names} for trial in self.trials]
 
     def to_pandas(self) -> "pd.DataFrame":
-        """A row for each trial, and a column for each searched setting."""
+        """Return a row for each trial, with a column for each searched setting."""
         import pandas as pd
 
         rows = self._rows()
@@ -55,6 +62,7 @@ class Tuning:
         return pd.DataFrame(rows)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the best settings and every trial, as JSON values."""
         return {
             "model": type(self.model).__name__,
             "settings": self.model.get_params(),
@@ -68,17 +76,31 @@ class Tuning:
 
     def __repr__(self) -> str:
         if not self.trials:
+            return self._summary()
+        return "\n".join([self._summary(), table(*self._table()), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._table(), above=[self._summary()], below=self._notes())
+
+    def _summary(self) -> str:
+        if not self.trials:
             return f"No trial finished, so the model is {settings_text(self.model)}."
         states = Counter(trial.state for trial in self.trials)
-        shown = best_first(self.trials)[:_SHOWN]
-        shown += [first for first in self.trials[:1] if first not in shown]
-        rows = [(one.number, one.validation, spelled(one.settings)) for one in shown]
-        lines = [
+        return (
             f"{counted(len(self.trials), 'trial')} of {type(self.model).__name__}: "
             f"{', '.join(f'{count} {state}' for state, count in states.items())}. "
-            f"Validated on {counted(self.users, 'user')}, over the whole catalogue.",
-            table(["Trial", title(self.metric), "Settings"], rows),
-        ]
-        if len(self.trials) > 1:
-            lines.append("The best figure is optimistic, since it was chosen on the same rows.")
-        return "\n".join(lines)
+            f"Validated on {counted(self.users, 'user')}, over the whole catalogue."
+        )
+
+    def _table(self) -> tuple[list[str], list[list[Any]]]:
+        """Return the header, and rows for the best few trials and for the defaults."""
+        shown = best_first(self.trials)[:_SHOWN]
+        if self.trials and self.trials[0] not in shown:
+            shown.append(self.trials[0])
+        rows = [[one.number, one.validation, settings_line(one.settings)] for one in shown]
+        return ["Trial", title(self.metric), "Settings"], rows
+
+    def _notes(self) -> list[str]:
+        if len(self.trials) < 2:
+            return []
+        return ["The best figure is optimistic, since it was chosen on the same rows."]

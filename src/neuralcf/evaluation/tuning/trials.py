@@ -1,4 +1,4 @@
-"""Running trials: each is a fit without the validation rows, and then an exam on them."""
+"""Running trials: each fits without the validation rows, and is evaluated on them."""
 
 import time
 import warnings
@@ -11,7 +11,7 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.data.splits import newest_pairs
 from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import DataError, NeuralCFError, NeuralCFWarning
-from neuralcf.evaluation.candidates import one_line
+from neuralcf.evaluation.labels import one_line
 from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.tuning.journal import Journal, Trial
 from neuralcf.evaluation.tuning.proposals import Proposal
@@ -26,11 +26,11 @@ class OutOfTimeError(Exception):
 
 
 class _PrunedError(Exception):
-    pass
+    """Stops the fit of a trial that is unlikely to be the best."""
 
 
 def validation_split(events: Interactions, random_state: int) -> tuple[Interactions, Evaluator]:
-    """The rows that trials learn from, and an exam on some users' newest items."""
+    """Return the rows that trials learn from, and an evaluator of some users' newest items."""
     random = np.random.default_rng([random_state, *b"tune"])
     held = some_users(events, newest_pairs(events, random), random)
     if not held.any():
@@ -40,12 +40,12 @@ def validation_split(events: Interactions, random_state: int) -> tuple[Interacti
 
 
 @dataclass(frozen=True)
-class Bench:
-    """What all the trials of a search share."""
+class Objective:
+    """Fits and evaluates a model at the proposed settings, on rows that all trials share."""
 
     model: Model
     rows: Interactions
-    exam: Evaluator
+    evaluator: Evaluator
     k: int
     metric: str
     deadline: float
@@ -53,29 +53,42 @@ class Bench:
     fit_options: dict[str, Any]
 
     def run(self, proposal: Proposal, journal: Journal) -> None:
-        """Add the trial to the journal. If the defaults fail, there is nothing to build on."""
-        started, figure, why = time.monotonic(), None, None
+        """Run a trial and add it to the journal. A failure of the first trial is raised."""
+        started = time.monotonic()
+        score = None
+        failure = None
         try:
             model = self._fitted(changed(self.model, journal.settled, proposal.settings), proposal)
-            figure, state = self.exam.evaluate(model, self.k, self.threads)[self.metric], "complete"
+            score = self.evaluator.evaluate(model, self.k, self.threads)[self.metric]
+            state = "complete"
             journal.settled = journal.settled or saved_settings(state_of(model).resolved.settings)
         except _PrunedError:
             state = "pruned"
         except (NeuralCFError, MemoryError) as error:
             if not journal.trials:
                 raise
-            state, why = "failed", one_line(error)
-        number, seconds = len(journal.trials) + 1, time.monotonic() - started
-        tried = proposal.settings, proposal.point, proposal.curve
-        journal.add(Trial(number, state, figure, seconds, *tried, why))
+            state = "failed"
+            failure = one_line(error)
+        number = len(journal.trials) + 1
+        seconds = time.monotonic() - started
+        trial = Trial(
+            number=number,
+            state=state,
+            validation=score,
+            seconds=seconds,
+            settings=proposal.settings,
+            point=proposal.point,
+            curve=proposal.curve,
+            error=failure,
+        )
+        journal.add(trial)
 
     def _fitted(self, model: Model, proposal: Proposal) -> Model:
         def on_epoch(record: Record, so_far: Model) -> None:
-            if callers := self.fit_options.get("on_epoch"):
-                callers(record, so_far)
-            if record["validation"] is not None and proposal.is_hopeless_after(
-                record["validation"]
-            ):
+            if callback := self.fit_options.get("on_epoch"):
+                callback(record, so_far)
+            ndcg = record["validation"]
+            if ndcg is not None and proposal.should_prune(ndcg):
                 raise _PrunedError
             if time.monotonic() >= self.deadline:
                 raise OutOfTimeError

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 36, 10, 42
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 36, 10, 42  # Margins, in pixels.
 _MOST_X_LABELS = 8
 
 
@@ -26,7 +26,10 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], start: float, end: float) -> "Axis":
-        low, *_, high = sorted([*values] * 2)
+        """Return an axis that covers the values in about five steps of 1, 2 or 5 times 10^n."""
+        ordered = sorted(values)
+        low = ordered[0]
+        high = ordered[-1]
         rough = max(high - low, abs(high) / 1000, 1e-6) / 5 if high > low else abs(high) / 5 or 1
         unit = 10.0 ** math.floor(math.log10(rough))
         step = unit * next(size for size in (1, 2, 5, 10) if size * unit >= rough)
@@ -68,11 +71,14 @@ class LineChart(NamedTuple):
         *,
         from_zero: bool = False,
     ) -> "LineChart":
-        """Each series has a value for each of the first few `labels`, which lie evenly along x."""
-        (width, height), last = size, len(labels) - 1
+        """Lay out a line for each series. `labels` lie evenly along x; a series may end early."""
+        width, height = size
+        last = len(labels) - 1
         x = Axis(*((0, last) if last else (-1, 1)), 1, _LEFT, width - _RIGHT)
         values = [value for line in series.values() for value in line]
-        y = Axis.over(values + [0.0] * from_zero, height - _BOTTOM, _TOP)
+        if from_zero:
+            values.append(0.0)
+        y = Axis.over(values, height - _BOTTOM, _TOP)
         ticks = [Tick(x.place(number), label) for number, label in enumerate(labels)]
         lines = {
             name: [

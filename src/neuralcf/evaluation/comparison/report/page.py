@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from neuralcf.evaluation.comparison import Comparison
 
 _CURVES = {"validation": "Validation NDCG", "loss": "Training loss"}
-_WIDE, _NARROW = (960, 300), (460, 220)
+_WIDE = (960, 300)
+_NARROW = (460, 220)
 
 
 def render(comparison: "Comparison") -> str:
+    """Return a comparison's report as one HTML page."""
     templates = Environment(
         loader=PackageLoader("neuralcf.evaluation.comparison.report"),
         autoescape=True,
@@ -27,14 +29,15 @@ def render(comparison: "Comparison") -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    labels, bands = list(comparison.entries), comparison.by_activity()
+    labels = list(comparison.entries)
+    bands = comparison.by_activity()
     means = {label: Interval.of(comparison.values(label)) for label in labels}
     by_band = {label: [band["means"][label] for band in bands] for label in labels}
     curves = {label: _curves(entry.history) for label, entry in comparison.entries.items()}
     return templates.get_template("report.html").render(
         comparison=comparison,
         metric=title(comparison.metric),
-        rivals=[label for label in labels[1:] if not _is_behind(comparison, label)],
+        tied_with_best=[label for label in labels[1:] if not _is_behind(comparison, label)],
         means=means,
         percent=Axis.over([0, *(mean.high or mean.mean for mean in means.values())], 0, 100),
         bands=bands,
@@ -54,13 +57,13 @@ def _is_behind(comparison: "Comparison", label: str) -> bool:
 
 
 def _curves(history: list[Record]) -> dict[str, LineChart]:
-    """A chart for each figure that the epochs recorded, with a line for each stage."""
+    """Return charts of the epochs' loss and validation NDCG, with a line for each stage."""
     charts = {}
-    for figure, heading in _CURVES.items():
+    for key, heading in _CURVES.items():
         stages: dict[str, list[float]] = {}
         for record in history:
-            if record[figure] is not None:
-                stages.setdefault(record["stage"], []).append(record[figure])
+            if record[key] is not None:
+                stages.setdefault(record["stage"], []).append(record[key])
         if stages:
             epochs = range(1, max(map(len, stages.values())) + 1)
             charts[heading] = LineChart.of(stages, list(map(str, epochs)), _NARROW)

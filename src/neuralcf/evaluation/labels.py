@@ -1,4 +1,4 @@
-"""What callers may give as a model to compare or to tune."""
+"""Turning names, classes, models and files into labelled models, for `compare` and `tune`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -13,38 +13,38 @@ from neuralcf.models.base import Model, clone, is_trained, settings_text
 from neuralcf.models.loading import load
 from neuralcf.models.registry import MODELS, model_named
 
-Candidate: TypeAlias = str | Model | type[Model]
-Compared: TypeAlias = Candidate | FilePath
-Candidates: TypeAlias = Compared | Iterable[Compared] | Mapping[str, Compared]
+ModelLike: TypeAlias = str | Model | type[Model]
+ModelOrFile: TypeAlias = ModelLike | FilePath
+Models: TypeAlias = ModelOrFile | Iterable[ModelOrFile] | Mapping[str, ModelOrFile]
 
 
-def untrained(candidate: Any, random_state: int) -> Model:
-    """A name or a class takes the seed. A model keeps its own, and is itself left as it is."""
-    if isinstance(candidate, Model):
-        return clone(candidate)
-    kind = model_named(candidate) if isinstance(candidate, str) else candidate
+def untrained(given: Any, random_state: int) -> Model:
+    """Return an untrained model. A name or a class takes this seed, and a model keeps its own."""
+    if isinstance(given, Model):
+        return clone(given)
+    kind = model_named(given) if isinstance(given, str) else given
     if not (isinstance(kind, type) and issubclass(kind, Model)):
-        refuse("model", candidate, 'a name such as "ease", or a model such as EASE()')
+        refuse("model", given, 'a name such as "ease", or a model such as EASE()')
     return kind(random_state=random_state)
 
 
-def is_model_file(candidate: Any) -> bool:
+def is_model_file(given: Any) -> bool:
     """Whether this is the path of a model file, as opposed to a model or a model's name."""
-    if not isinstance(candidate, str):
-        return isinstance(candidate, os.PathLike)
-    if candidate.lower() in MODELS:
+    if not isinstance(given, str):
+        return isinstance(given, os.PathLike)
+    if given.lower() in MODELS:
         return False
-    return candidate.endswith(".ncf") or Path(candidate).is_file()
+    return given.endswith(".ncf") or Path(given).is_file()
 
 
-def labelled(candidates: Any, random_state: int, trained: bool = False) -> dict[str, Model]:
+def labelled(sources: Any, random_state: int, trained: bool = False) -> dict[str, Model]:
     """Return the models by their labels: as they are if `trained`, or else as untrained copies."""
     labels: list[str] = []
-    if isinstance(candidates, Mapping):
-        labels = list(map(str, candidates))
-        candidates = candidates.values()
-    many = isinstance(candidates, Iterable) and not isinstance(candidates, str)
-    given = list(candidates) if many else [candidates]
+    if isinstance(sources, Mapping):
+        labels = list(map(str, sources))
+        sources = sources.values()
+    many = isinstance(sources, Iterable) and not isinstance(sources, str)
+    given = list(sources) if many else [sources]
     if not given:
         raise SettingError("there is nothing to compare: name a model")
     loaded = [load(one) if is_model_file(one) else one for one in given]
@@ -105,6 +105,6 @@ def label_named(option: str, name: str, labels: Iterable[str]) -> str:
 
 
 def one_line(error: Exception) -> str:
-    """Why a model failed, for a table."""
+    """Return the first line of an error's message, after its type if it is not one of ours."""
     kind = "" if isinstance(error, NeuralCFError) else f"{type(error).__name__}: "
     return (kind + str(error).partition("\n")[0]).removesuffix(": ")
