@@ -256,7 +256,7 @@ def test_the_page_works_under_a_mount(path, browser):  # noqa: F811
 
 def test_one_command_installs_all_that_is_missing(path, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    advice = "pip install fastapi prometheus-client 'uvicorn[standard]'"
+    advice = "pip install fastapi prometheus-client pydantic 'uvicorn[standard]'"
     assert advice in command(f"serve {path}", 2).err
 
 

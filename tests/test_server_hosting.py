@@ -29,7 +29,7 @@ AUTHORIZED = {"authorization": f"Bearer {TOKEN}"}
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(watcher, "_SECONDS_BETWEEN_LOOKS", 0.02)
+    monkeypatch.setattr(watcher, "_POLL_SECONDS", 0.02)
     ncf.EASE().fit(planted()).save(path := tmp_path / "shop.ncf")
     return path
 

@@ -139,8 +139,8 @@ def test_heavy_requests_hold_up_no_others_and_the_excess_is_refused(
 
 @pytest.mark.parametrize("kind", ["reasons", "large body"])
 def test_a_full_queue_refuses_at_once(path, monkeypatch, kind):
-    monkeypatch.setattr(limits, "MOST_HEAVY_WAITING", 2)
-    monkeypatch.setattr(limits, "MOST_LARGE_BODIES", 4)
+    monkeypatch.setattr(limits, "MAX_HEAVY_WAITING", 2)
+    monkeypatch.setattr(limits, "MAX_LARGE_BODIES", 4)
     app = ncf.create_app(path, threads=2)
     hold = Hold()
     monkeypatch.setattr(Service, "recommend", hold.wrap(Service.recommend))

@@ -24,6 +24,8 @@ SHARED = {
     "metric": "The metric that ranks the results, measured at `k`.",
     "negatives": "Rank each test item among this many sampled items, or among those that a "
     "`.test.negative` file lists. By default, among the whole catalogue.",
+    "token": "A secret of 16 or more ASCII characters, which clients must send in the header "
+    "`Authorization: Bearer TOKEN`.",
     "fit_options": "Other keywords, which go to every `fit`.",
 }
 
@@ -42,7 +44,8 @@ def documented(**own: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         descriptions = SHARED | own
-        names = [name for name in inspect.signature(function).parameters if name != "self"]
+        parameters = inspect.signature(function).parameters
+        names = [name for name in parameters if name not in ("self", "cls")]
         function.__doc__ = with_arguments(
             function.__doc__, {name: descriptions[name] for name in names}
         )

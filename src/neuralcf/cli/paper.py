@@ -89,12 +89,12 @@ class _Script:
             if self.out and watcher.model and watcher.best is record:
                 watcher.model.save(saved)
 
-        say(f"{dataset.train!r}; test items {dataset.exam.protocol}")
+        say(f"{dataset.train!r}; test items {dataset.evaluator.protocol}")
         started, watcher.report = time.perf_counter(), report
         how |= {"threads": self.threads, "progress": False}
         watcher.add({"epoch": 0}, clone(model, epochs=0).fit(dataset.train, **how))
         model.fit(dataset.train, on_epoch=watcher, **how)
-        last = {"epoch": self.epochs, **dataset.figures(model, self.threads)}
+        last = {"epoch": self.epochs, **dataset.metrics(model, self.threads)}
         say(f"End. Best on the test set (the authors' protocol): {_line(watcher.best)}")
         say(f"Last, with nothing chosen on the test set: {_line(last)}")
         if self.out:
@@ -208,7 +208,7 @@ def experiments(
     import_extra("matplotlib", "report")
     files, folder = Dataset.open(path, dataset), output / Path(dataset).name
     runs = Experiments(files, make_folder(folder / "runs"), sizes, epochs, seed, threads, note)
-    sections = [f"# {dataset}\n\nTest items are {files.exam.protocol}."]
+    sections = [f"# {dataset}\n\nTest items are {files.evaluator.protocol}."]
     for name in names:
         series = getattr(runs, name)()
         sections.append(report.tables(name, series))

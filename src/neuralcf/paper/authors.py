@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from neuralcf.arguments import documented
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
@@ -22,7 +23,11 @@ SAMPLED_NEGATIVES = 99
 
 
 def numbered_as_given(events: Interactions, sizes: tuple[int, int] | None = None) -> Interactions:
-    """The authors' code takes ids as row numbers, so ids that are skipped have rows too."""
+    """Return the rows with each id as its own code, as the authors' code has them.
+
+    Ids that are skipped get a code too. `sizes` gives the numbers of users and items, if weights
+    have fixed them.
+    """
     users, items = events.user_ids.values, events.item_ids.values
     if any(ids.dtype == object or ids.min() < 0 for ids in (users, items)):
         raise DataError("the authors' files number users and items from 0, and these ids do not")
@@ -45,36 +50,57 @@ def numbered_as_given(events: Interactions, sizes: tuple[int, int] | None = None
 
 @dataclass(frozen=True)
 class Dataset:
+    """One of the authors' data sets.
+
+    Attributes:
+        train: The training rows, with each id as its own code.
+        evaluator: The test rows, with their negatives.
+    """
+
     train: Interactions
-    exam: Evaluator
+    evaluator: Evaluator
 
     @classmethod
+    @documented(
+        folder="The folder that holds the files.", name='The start of their names, such as "ml-1m".'
+    )
     def open(cls, folder: FilePath, name: str) -> "Dataset":
         """Read `NAME.train.rating`, `.test.rating` and `.test.negative`, gzipped or not.
 
-        Without the last, negatives are sampled, and the exam's protocol says so.
+        Without the last, negatives are sampled, and the evaluator's protocol says so.
         """
 
         def path(ending: str) -> Path:
             zipped = Path(folder, f"{name}.{ending}.gz")
             return zipped if zipped.exists() else zipped.with_suffix("")
 
-        train, listed = numbered_as_given(read(path("train.rating"))), path("test.negative")
+        train = numbered_as_given(read(path("train.rating")))
+        listed = path("test.negative")
         negatives = listed if listed.exists() else SAMPLED_NEGATIVES
         return cls(
             train, Evaluator.prepare(TrainingData.of(train), read(path("test.rating")), negatives)
         )
 
-    def figures(self, model: Model, threads: int | None = None) -> dict[str, Any]:
-        """HR and NDCG at 10, and at each K from 1 to 10."""
-        result = self.exam.evaluate(model, range(1, 11), threads)
+    @documented(model="A model that was trained on `train`.")
+    def metrics(self, model: Model, threads: int | None = None) -> dict[str, Any]:
+        """Return `hr` and `ndcg` at 10, and under `by_k` their values at each K from 1 to 10."""
+        result = self.evaluator.evaluate(model, range(1, 11), threads)
         by_k = {name: [result[f"{name}@{k}"] for k in result.ks] for name in ("hr", "ndcg")}
         return {"hr": result["hr@10"], "ndcg": result["ndcg@10"], "by_k": by_k}
 
 
 @dataclass
 class BestOnTest:
-    """Pass as `on_epoch` for the authors' protocol, which picks the best epoch on the test."""
+    """An `on_epoch` callback for the authors' protocol, which picks the epoch by the test rows.
+
+    Attributes:
+        dataset: What to test on.
+        threads: How many cores to test with.
+        every: The number of epochs from one test to the next.
+        report: Called with each tested epoch's record.
+        curve: The records of the tested epochs, with their metrics.
+        model: The model as it was after the best epoch.
+    """
 
     dataset: Dataset
     threads: int | None = None
@@ -87,12 +113,15 @@ class BestOnTest:
         if (record["epoch"] - 1) % self.every == 0:
             self.add(record, model)
 
+    @documented(record="Its epoch's record.", model="The model as it was after that epoch.")
     def add(self, record: Record, model: Model) -> None:
-        self.curve.append(record | self.dataset.figures(model, self.threads))
+        """Test a model, and keep it if it has the best hit rate so far."""
+        self.curve.append(record | self.dataset.metrics(model, self.threads))
         if self.best is self.curve[-1]:
             self.model = model
         self.report(self.curve[-1])
 
     @property
     def best(self) -> Record:
+        """The record of the epoch with the highest hit rate."""
         return max(self.curve, key=lambda record: record["hr"])

@@ -24,7 +24,7 @@ from neuralcf.models.settings import fields_of
 from neuralcf.paper.authors import BestOnTest, Dataset
 
 Result: TypeAlias = dict[str, Any]
-"""One run: its figures chosen on `validation` and by the `authors`' protocol, and its `curve`."""
+"""One run: its metrics chosen on `validation` and by the `authors`' protocol, and its `curve`."""
 Series: TypeAlias = dict[str, dict[int, Result]]
 """For each line of a table or figure, the result at each value of what is varied."""
 
@@ -35,13 +35,23 @@ _FINE_TUNING_EPOCHS = 2
 
 
 def tower(factors: int, hidden: int = 3) -> tuple[int, ...]:
-    """Widths that halve down to `factors`, as in the authors' code."""
+    """Return the widths of an MLP that halve down to `factors`, as in the authors' code."""
     return tuple(factors << level for level in range(hidden, -1, -1))
 
 
 @dataclass
 class Experiments:
-    """Each method named in `EXPERIMENTS` gives one table or figure of the paper."""
+    """The paper's experiments. Each method in `EXPERIMENTS` returns one of its tables or plots.
+
+    Attributes:
+        dataset: What to train and test on.
+        folder: Where each run's result is saved. A run that is there is not repeated.
+        factors: The numbers of predictive factors to try.
+        max_epochs: The most epochs of any run.
+        seed: The models' `random_state`.
+        threads: How many cores to use.
+        say: Called with a line of progress after each run.
+    """
 
     dataset: Dataset
     folder: Path
@@ -52,17 +62,21 @@ class Experiments:
     say: Callable[[str], None]
 
     def pretraining(self) -> Series:
+        """Return NeuMF with and without pre-training, by the number of factors."""
         return {
             "pre-trained": {size: self._pretrained(size) for size in self.factors},
             "from scratch": {size: self._run(self._network(NeuMF, size)) for size in self.factors},
         }
 
     def models(self) -> Series:
+        """Return every model, by the number of factors."""
         by_size = {size: self._all_models(size) for size in self.factors}
         names = by_size[self.factors[0]]
         return {name: {size: runs[name] for size, runs in by_size.items()} for name in names}
 
     def k(self) -> Series:
+        """Return every model at the most factors, by the length of the list."""
+
         def at(result: Result, k: int) -> Result:
             return {
                 protocol: {name: values[k - 1] for name, values in result[protocol]["by_k"].items()}
@@ -73,6 +87,7 @@ class Experiments:
         return {name: {k: at(result, k) for k in range(1, 11)} for name, result in runs.items()}
 
     def epochs(self) -> Series:
+        """Return GMF, MLP and NeuMF at the fewest factors, by epoch."""
         runs = (self._run(self._network(kind, min(self.factors))) for kind in (GMF, MLP, NeuMF))
         return {
             run["curve"][0]["stage"]: {point["epoch"]: {"epoch": point} for point in run["curve"]}
@@ -80,6 +95,7 @@ class Experiments:
         }
 
     def depth(self) -> Series:
+        """Return MLP by its number of hidden layers, at the two smallest numbers of factors."""
         return {
             f"{size} factors": {
                 hidden: self._run(clone(self._network(MLP, size), layers=tower(size, hidden)))
@@ -89,6 +105,7 @@ class Experiments:
         }
 
     def negatives(self) -> Series:
+        """Return GMF, MLP and NeuMF at the fewest factors, by the negatives for each positive."""
         models = [self._network(kind, min(self.factors)) for kind in (GMF, MLP, NeuMF)]
         return {
             type(model).__name__: {n: self._run(clone(model, negatives=n)) for n in _NEGATIVES}
@@ -124,7 +141,7 @@ class Experiments:
         return kind(**{name: settings[name] for name in settings if name in fields_of(kind)})
 
     def _pretrained(self, size: int) -> Result:
-        """Each protocol fuses the parts that it chose. Only the authors' then picks an epoch."""
+        """Fine-tune NeuMF twice: from the GMF and MLP that each of the two protocols chose."""
         parts = [self._network(kind, size) for kind in (GMF, MLP)]
         for part in parts:
             self._run(part)
@@ -133,39 +150,43 @@ class Experiments:
         result = {}
         for protocol in "validation", "authors":
             files = [self._path(part).with_suffix(f".{protocol}.ncf") for part in parts]
-            result[protocol] = self._run(model, f" from {protocol} parts", start_from=files)[
-                protocol
-            ]
+            run = self._run(model, f" from {protocol} parts", start_from=files)
+            result[protocol] = run[protocol]
         return result
 
-    def _run(self, model: Model, variant: str = "", **how: Any) -> Result:
+    def _run(self, model: Model, variant: str = "", **fit_options: Any) -> Result:
+        """Return a run's saved result, after training and testing the model if there is none."""
         path = self._path(model, variant)
         if not path.exists():
-            started, watcher = time.perf_counter(), BestOnTest(self.dataset, self.threads)
+            started = time.perf_counter()
+            best_on_test = BestOnTest(self.dataset, self.threads)
             train = self.dataset.train
-            model.fit(train, threads=self.threads, progress=False, on_epoch=watcher, **how)
-            figures = self.dataset.figures(model, self.threads)
-            best = watcher.best if watcher.curve else figures
-            if isinstance(model, GMF | MLP) and watcher.model:  # For pre-training.
+            model.fit(
+                train, threads=self.threads, progress=False, on_epoch=best_on_test, **fit_options
+            )
+            metrics = self.dataset.metrics(model, self.threads)
+            best = best_on_test.best if best_on_test.curve else metrics
+            if isinstance(model, GMF | MLP) and best_on_test.model:  # For pre-training.
                 model.save(path.with_suffix(".validation.ncf"))
-                watcher.model.save(path.with_suffix(".authors.ncf"))
+                best_on_test.model.save(path.with_suffix(".authors.ncf"))
             seconds = time.perf_counter() - started
-            result = {"validation": figures, "authors": best, "curve": watcher.curve}
+            result = {"validation": metrics, "authors": best, "curve": best_on_test.curve}
             name = settings_text(model)
             with replacing(path) as draft:
                 draft.write_text(json.dumps(result | {"model": name, "seconds": seconds}))
-            self.say(f"{name}{variant}: HR {figures['hr']:.4f} in {seconds:.0f} s")
+            self.say(f"{name}{variant}: HR {metrics['hr']:.4f} in {seconds:.0f} s")
         return dict(json.loads(path.read_text()))
 
     def _path(self, model: Model, variant: str = "") -> Path:
-        """The name covers the settings and the data, so that a stale run is never taken up."""
+        """Return a run's file, named by its settings and data so that no stale run is reused."""
         identity = repr((model.get_params(), variant, self.max_epochs, self._data_digest))
         digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
         return self.folder / f"{type(model).__name__.lower()}-{digest}.json"
 
     @cached_property
     def _data_digest(self) -> str:
-        train, exam = self.dataset.train, self.dataset.exam
-        arrays = *exam.targets, *(exam.candidates or ())
+        train = self.dataset.train
+        evaluator = self.dataset.evaluator
+        arrays = *evaluator.targets, *(evaluator.candidates or ())
         tests = b"".join(np.asarray(array).tobytes() for array in arrays)
         return train.digest() + hashlib.sha256(tests).hexdigest()

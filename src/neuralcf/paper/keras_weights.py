@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from neuralcf.arguments import documented
 from neuralcf.arrays import Weights
 from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import ModelFileError
@@ -20,8 +21,13 @@ from neuralcf.training.algorithm import FitResult
 from neuralcf.training.state import State
 
 
+@documented(
+    path="An `.h5` file that the authors' GMF.py, MLP.py or NeuMF.py saved.",
+    train="The rows that it was trained on, or their file. They give the ids and seen items, "
+    "which the weights lack.",
+)
 def load_keras(path: FilePath, train: Any) -> Model:
-    """A GMF, MLP or NeuMF from an `.h5` file, which has no ids, and the rows it learned from."""
+    """Return a trained GMF, MLP or NeuMF with the weights in one of the authors' Keras files."""
     if not (path := Path(path).expanduser()).is_file():
         raise ModelFileError(f"there is no file at {path}")
     events = read(train)
@@ -47,6 +53,7 @@ def load_keras(path: FilePath, train: Any) -> Model:
 
 
 def _translated(layers: dict[str, list[Any]]) -> tuple[Model, Weights]:
+    """Return the untrained model that Keras layers describe, and its weights under our names."""
     output, bias = layers["prediction"]
     weights = {"output_weight": output.ravel(), "output_bias": bias}
     hidden: list[int] = []
@@ -60,7 +67,8 @@ def _translated(layers: dict[str, list[Any]]) -> tuple[Model, Weights]:
         return int(weights[f"user_{table}"].shape[1])
 
     if "mf_embedding_user" in layers:
-        factors, half = take("factors", "mf_embedding_{}"), take("embeddings", "mlp_embedding_{}")
+        factors = take("factors", "mf_embedding_{}")
+        half = take("embeddings", "mlp_embedding_{}")
         return NeuMF(factors=factors, layers=(2 * half, *hidden)), weights
     if hidden or len(output) != layers["user_embedding"][0].shape[1]:
         return MLP(layers=(2 * take("embeddings", "{}_embedding"), *hidden)), weights

@@ -1,4 +1,4 @@
-"""The experiments' tables, in Markdown, and their figures."""
+"""The experiments' results as Markdown tables and as plots."""
 
 from pathlib import Path
 
@@ -28,6 +28,7 @@ def _protocols(series: Series) -> list[str]:
 
 
 def tables(name: str, series: Series) -> str:
+    """Return an experiment's heading and a Markdown table for each of its protocols."""
     title, varied = _AXES[name]
 
     def cell(result: Result | None, protocol: str) -> str:
@@ -46,8 +47,10 @@ def tables(name: str, series: Series) -> str:
 
 
 def draw(name: str, series: Series, label: str, path: Path) -> None:
-    (title, varied), protocol = _AXES[name], _protocols(series)[0]
-    measures = list(_MEASURES)[protocol != "epoch" :]
+    """Save an experiment's plot as a PNG file. `label` names the data set in its title."""
+    title, varied = _AXES[name]
+    protocol = _protocols(series)[0]
+    measures = list(_MEASURES) if protocol == "epoch" else ["hr", "ndcg"]
     # A Figure of its own, since pyplot would choose a backend for the whole process.
     figure = import_extra("matplotlib.figure", "report").Figure(
         figsize=(4.4 * len(measures) + 1.2, 3.6), layout="constrained"

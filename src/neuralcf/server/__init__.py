@@ -1,10 +1,11 @@
-"""A model over HTTP. The libraries of the `serve` extra load on first use."""
+"""Serving a model over HTTP. The libraries of the `serve` extra load on first use."""
 
 import ipaddress
 import socket
 from collections.abc import Sequence
 from typing import Any
 
+from neuralcf.arguments import documented
 from neuralcf.checks import whole
 from neuralcf.errors import SettingError
 from neuralcf.extras import import_extra
@@ -12,9 +13,13 @@ from neuralcf.files import FilePath
 from neuralcf.locations import label_of
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 
 
+@documented(
+    path="The model file: a path, or the URL of an object in a store.",
+    hosts="The names that a request's Host header may have. None accepts any, and needs a `token`.",
+)
 def create_app(
     path: FilePath,
     *,
@@ -22,10 +27,9 @@ def create_app(
     hosts: Sequence[str] | None = _LOOPBACK_NAMES,
     threads: int | None = None,
 ) -> Any:
-    """An ASGI application that serves a model file, and each file that replaces it.
+    """Return an ASGI application that serves a model file, and each file that replaces it.
 
-    It may be mounted in another application. `hosts` are the names that the Host header may have;
-    None takes any, and needs a `token`.
+    It may be mounted in another application.
     """
     for package in "fastapi", "prometheus_client":
         import_extra(package, "serve")
@@ -35,11 +39,17 @@ def create_app(
         raise SettingError(
             "other machines could read every user's history: set a token (NEURALCF_TOKEN)"
         )
-    if token is not None and not (len(token) >= _SHORTEST_TOKEN and _is_one_word(token)):
-        raise SettingError(f"a token needs {_SHORTEST_TOKEN} ASCII characters or more, no spaces")
+    if token is not None and not (len(token) >= _MIN_TOKEN_LENGTH and _is_one_word(token)):
+        raise SettingError(f"a token needs {_MIN_TOKEN_LENGTH} ASCII characters or more, no spaces")
     return build(path, token, hosts, threads)
 
 
+@documented(
+    path="The model file: a path, or the URL of an object in a store.",
+    host="The address to listen on. Any but a loopback address needs a `token`.",
+    port="The port to listen on, or 0 for any free one.",
+    allow_hosts="More names that a request's Host header may have, such as a proxy's.",
+)
 def serve(
     path: FilePath,
     *,
@@ -49,7 +59,7 @@ def serve(
     allow_hosts: Sequence[str] = (),
     threads: int | None = None,
 ) -> None:
-    """Serve a model file until interrupted. An address other than loopback needs a `token`."""
+    """Serve a model file over HTTP until interrupted, and reload it when it is replaced."""
     for package in "uvicorn", "httptools", "starlette":
         import_extra(package, "serve")
     from neuralcf.server.running import run

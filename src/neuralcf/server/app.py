@@ -19,9 +19,9 @@ from neuralcf.files import FilePath
 from neuralcf.server import costs
 from neuralcf.server.batching import BatchedRecommend
 from neuralcf.server.bodies import BodyReader
-from neuralcf.server.gate import Gate
-from neuralcf.server.limits import MOST_ANSWERED
+from neuralcf.server.limits import MAX_RESPONSE_ITEMS
 from neuralcf.server.metrics import Metrics
+from neuralcf.server.middleware import AccessMiddleware
 from neuralcf.server.schema import (
     Answer,
     Answers,
@@ -45,7 +45,9 @@ Search = Annotated[str, Query(max_length=200, description="A part of an id or a 
 def build(
     path: FilePath, token: str | None, hosts: Sequence[str] | None, threads: int | None
 ) -> ASGIApp:
-    metrics, threads = Metrics(), thread_count(threads)
+    """Return the application, inside its middleware."""
+    metrics = Metrics()
+    threads = thread_count(threads)
     watcher = Watcher(path, metrics)
     workers = Workers(threads)
 
@@ -61,105 +63,107 @@ def build(
     app = FastAPI(
         title="neuralcf", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    _add_answers(app, watcher, workers, threads)
-    _add_upkeep(app, watcher, workers, metrics)
-    _add_errors(app)
+    _add_model_routes(app, watcher, workers, threads)
+    _add_monitoring_routes(app, watcher, workers, metrics)
+    _add_error_handlers(app)
     for route, kind in _PAGE.items():
         _add_file(app, route, kind)
     routes = {getattr(route, "path", "") for route in app.routes}
-    return Gate(
+    return AccessMiddleware(
         BatchedRecommend(BodyReader(app), watcher, threads), token, hosts, routes, metrics, watcher
     )
 
 
 def _json(value: Any, status: int = 200) -> Response:
-    """A response with this value, or with these bytes if it is already encoded."""
+    """Return a JSON response with this value, or with these bytes if it is already encoded."""
     content = value if isinstance(value, bytes) else json.dumps(value)
     return Response(content, status, media_type="application/json")
 
 
-async def _answer(request: Request, pool: Pool, work: Callable[[], Any]) -> Response:
-    """The response with what `work` gives. Both the work and the encoding run in `pool`."""
+async def _respond(request: Request, pool: Pool, work: Callable[[], Any]) -> Response:
+    """Return the result of `work` as JSON. Both the work and the encoding run in `pool`."""
     return await pool.run(lambda: _json(work()), request.receive)
 
 
-def _one(request: Request, name: str) -> None:
-    """Of a repeated parameter, FastAPI would take the last in silence."""
+def _refuse_repeated(request: Request, name: str) -> None:
+    """Refuse a repeated query parameter, of which FastAPI would silently take the last."""
     if len(request.query_params.getlist(name)) > 1:
         raise SettingError(f"give one {name}")
 
 
-def _add_answers(app: FastAPI, watcher: Watcher, workers: Workers, threads: int) -> None:
+def _add_model_routes(app: FastAPI, watcher: Watcher, workers: Workers, threads: int) -> None:
     @app.get("/recommend", response_model=Answer)
-    async def recommend(request: Request, asked: Annotated[ListRequest, Query()]) -> Response:
+    async def recommend(request: Request, params: Annotated[ListRequest, Query()]) -> Response:
         """The best items for a user, or for a history. A list is a,b or a repeated parameter."""
         service = watcher.service
 
         def work() -> Any:
             if service.names_several(request.query_params.getlist("user")):
                 raise SettingError("give one user: POST /recommend/batch takes several")
-            return service.recommend(service.with_lists_split(asked))
+            return service.recommend(service.with_lists_split(params))
 
-        return await _answer(request, costs.pool_for_list(workers, asked), work)
+        return await _respond(request, costs.pool_for_list(workers, params), work)
 
     @app.post("/recommend", response_model=Answer)
-    async def recommend_by_body(request: Request, asked: ListRequestWithContext) -> Response:
+    async def recommend_by_body(request: Request, params: ListRequestWithContext) -> Response:
         """The same, with any context, and for lists that are too long for an address."""
-        pool = costs.pool_for_list(workers, asked)
-        return await _answer(request, pool, lambda: watcher.service.recommend(asked))
+        pool = costs.pool_for_list(workers, params)
+        return await _respond(request, pool, lambda: watcher.service.recommend(params))
 
     @app.post("/recommend/batch", response_model=Answers)
     async def recommend_many(request: Request, batch: Batch) -> Response:
         """A list for each of several users or histories, in their order."""
         service = watcher.service
         length = service.list_length(batch)
-        if len(batch.people) * length > MOST_ANSWERED:
+        if len(batch.subjects) * length > MAX_RESPONSE_ITEMS:
             raise SettingError(
-                f"an answer has at most {MOST_ANSWERED:,} items: lower k, "
-                f"or ask for up to {MOST_ANSWERED // length:,} lists at a time"
+                f"an answer has at most {MAX_RESPONSE_ITEMS:,} items: lower k, "
+                f"or ask for up to {MAX_RESPONSE_ITEMS // length:,} lists at a time"
             )
         pool = costs.pool_for_batch(workers, batch, length)
         abandoned = threading.Event()
         try:
-            return await _answer(
+            return await _respond(
                 request, pool, lambda: service.recommend_many(batch, threads, abandoned)
             )
         finally:
             abandoned.set()
 
     @app.get("/similar", response_model=Similar)
-    async def similar(request: Request, asked: Annotated[SimilarRequest, Query()]) -> Response:
+    async def similar(request: Request, params: Annotated[SimilarRequest, Query()]) -> Response:
         """The items most like one item."""
         service = watcher.service
-        _one(request, "item")
-        return await _answer(
-            request, workers.light, lambda: service.similar(service.with_lists_split(asked))
+        _refuse_repeated(request, "item")
+        return await _respond(
+            request, workers.light, lambda: service.similar(service.with_lists_split(params))
         )
 
     @app.get("/history", response_model=UserHistory)
     async def history(request: Request, user: str) -> Response:
         """What a user has had: oldest first, if the model uses times."""
         service = watcher.service
-        _one(request, "user")
+        _refuse_repeated(request, "user")
         pool = costs.pool_for_entries(workers, service.history_length(user))
-        return await _answer(request, pool, lambda: service.history(user))
+        return await _respond(request, pool, lambda: service.history(user))
 
     @app.get("/items", response_model=Items)
     async def find_items(request: Request, search: Search = "") -> Response:
         """Up to 20 items, the most popular first."""
         service = watcher.service
         pool = costs.pool_for_entries(workers, service.data.n_items)
-        return await _answer(request, pool, lambda: service.find_items(search))
+        return await _respond(request, pool, lambda: service.find_items(search))
 
     @app.get("/users")
     async def find_users(request: Request, search: Search = "") -> Response:
         """Up to 20 users' ids."""
         service = watcher.service
         pool = costs.pool_for_entries(workers, service.data.n_users)
-        return await _answer(request, pool, lambda: service.find_users(search))
+        return await _respond(request, pool, lambda: service.find_users(search))
 
 
-def _add_upkeep(app: FastAPI, watcher: Watcher, workers: Workers, metrics: Metrics) -> None:
+def _add_monitoring_routes(
+    app: FastAPI, watcher: Watcher, workers: Workers, metrics: Metrics
+) -> None:
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Response:
@@ -169,7 +173,7 @@ def _add_upkeep(app: FastAPI, watcher: Watcher, workers: Workers, metrics: Metri
     @app.get("/model")
     async def model(request: Request) -> Response:
         """The model's settings and size."""
-        return await _answer(request, workers.light, watcher.service.about)
+        return await _respond(request, workers.light, watcher.service.about)
 
     @app.get("/metrics", response_class=Response)
     async def prometheus(request: Request) -> Response:
@@ -178,9 +182,9 @@ def _add_upkeep(app: FastAPI, watcher: Watcher, workers: Workers, metrics: Metri
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-def _add_errors(app: FastAPI) -> None:
+def _add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(NeuralCFError)
-    async def mendable(_: Request, error: NeuralCFError) -> Response:
+    async def user_error(_: Request, error: NeuralCFError) -> Response:
         return _json({"detail": str(error)}, 404 if isinstance(error, UnknownIdError) else 400)
 
     @app.exception_handler(RequestValidationError)

@@ -1,7 +1,7 @@
-"""The commonest request, `GET /recommend?user=U&k=N`, answered in batches.
+"""Micro-batching of the commonest request, `GET /recommend?user=U&k=N`.
 
 Routing and validating it would take FastAPI longer than scoring does. Requests that wait together
-are scored together on a worker thread, and no request is held back for company.
+are scored together on a worker thread, and none is delayed to fill a batch.
 """
 
 import asyncio
@@ -12,13 +12,14 @@ from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from neuralcf.server.gate import route_of, send_json
-from neuralcf.server.limits import MOST_K
+from neuralcf.server.limits import MAX_K
+from neuralcf.server.middleware import route_of, send_json
 from neuralcf.server.schema import ListRequest
 from neuralcf.server.service import Json
 from neuralcf.server.watcher import Watcher
 
-_USUAL_K, _MOST_TOGETHER = ListRequest.model_fields["k"].default, 32
+_DEFAULT_K = ListRequest.model_fields["k"].default
+_MAX_BATCH = 32
 
 Waiting = list[tuple[str, asyncio.Future[Json]]]
 
@@ -27,11 +28,12 @@ def _user_and_k(query: str) -> tuple[str, int] | None:
     """Return what a query asks for, if that is one user's list and nothing needs validating."""
     pairs = parse_qsl(query, keep_blank_values=True)
     given = dict(pairs)
-    user, k = given.pop("user", ""), given.pop("k", str(_USUAL_K))
+    user = given.pop("user", "")
+    k = given.pop("k", str(_DEFAULT_K))
     is_repeated = len({name for name, _ in pairs}) < len(pairs)
     if given or is_repeated or not user or "," in user:  # A comma may separate several users.
         return None
-    is_in_range = k.isascii() and k.isdigit() and len(k) < 9 and 1 <= int(k) <= MOST_K
+    is_in_range = k.isascii() and k.isdigit() and len(k) < 9 and 1 <= int(k) <= MAX_K
     return (user, int(k)) if is_in_range else None
 
 
@@ -39,7 +41,9 @@ class BatchedRecommend:
     """ASGI middleware that answers plain requests itself, and passes the others on."""
 
     def __init__(self, app: ASGIApp, watcher: Watcher, threads: int) -> None:
-        self.app, self.watcher, self.idle = app, watcher, threads
+        self.app = app
+        self.watcher = watcher
+        self.idle_threads = threads
         self.waiting: defaultdict[int, Waiting] = defaultdict(list)
         # Not the event loop's own pool, which an application that mounts this one may fill.
         self.executor = ThreadPoolExecutor(threads, "neuralcf-batching")
@@ -52,25 +56,28 @@ class BatchedRecommend:
             return
         user, k = plain
         loop = asyncio.get_running_loop()
-        if self.idle and not self.waiting:
+        if self.idle_threads and not self.waiting:
             loop.call_soon(self._dispatch)  # After the other requests that have just been read.
         answer = loop.create_future()
         self.waiting[k].append((user, answer))
         await send_json(send, 200, await answer)
 
     def _dispatch(self) -> None:
-        while self.idle and self.waiting:
+        """Give each idle thread a batch of waiting requests that have the same k."""
+        while self.idle_threads and self.waiting:
             k = next(iter(self.waiting))
             queue = self.waiting.pop(k)
-            if rest := queue[_MOST_TOGETHER:]:
+            if rest := queue[_MAX_BATCH:]:
                 self.waiting[k] = rest
-            batch, self.idle = queue[:_MOST_TOGETHER], self.idle - 1
+            batch = queue[:_MAX_BATCH]
+            self.idle_threads -= 1
             work = partial(self.watcher.service.for_users, [user for user, _ in batch], k)
             job = asyncio.get_running_loop().run_in_executor(self.executor, work)
             job.add_done_callback(partial(self._deliver, batch))
 
     def _deliver(self, batch: Waiting, job: asyncio.Future[list[Json]]) -> None:
-        self.idle += 1
+        """Hand a finished batch's lists, or its error, to the requests that wait for them."""
+        self.idle_threads += 1
         self._dispatch()
         for number, (_, answer) in enumerate(batch):
             if answer.done():  # Its request was cancelled.

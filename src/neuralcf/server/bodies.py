@@ -18,7 +18,7 @@ class BodyReader:
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
-        self._turns = asyncio.Semaphore(limits.MOST_LARGE_BODIES_PARSED)
+        self._turns = asyncio.Semaphore(limits.MAX_LARGE_BODIES_PARSED)
         self._large_bodies = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,7 +35,7 @@ class BodyReader:
         return await self._in_turn(scope, replay, send)
 
     async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._large_bodies >= limits.MOST_LARGE_BODIES:
+        if self._large_bodies >= limits.MAX_LARGE_BODIES:
             raise too_busy()
         timeout = longest_wait(self._large_bodies)
         self._large_bodies += 1
@@ -57,7 +57,7 @@ class BodyReader:
 
 
 async def _read(receive: Receive) -> bytes:
-    """The bytes are counted as they come, since a body need not declare its length."""
+    """Return a request's body. Bytes are counted as they come, as it need not state a length."""
     body = bytearray()
     while True:
         try:
@@ -68,7 +68,7 @@ async def _read(receive: Receive) -> bytes:
         if message["type"] == "http.disconnect":
             raise HTTPException(CLIENT_LEFT, "the client left")
         body += message.get("body", b"")
-        if len(body) > limits.MOST_BYTES:
-            raise HTTPException(413, f"the body is over {limits.MOST_BYTES:,} bytes")
+        if len(body) > limits.MAX_BYTES:
+            raise HTTPException(413, f"the body is over {limits.MAX_BYTES:,} bytes")
         if not message.get("more_body"):
             return bytes(body)

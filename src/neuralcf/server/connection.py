@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from neuralcf.server import limits
 
-_CHECKS_A_TIMEOUT = 10
+_CHECKS_PER_TIMEOUT = 10
 
 
 class TimedConnection(HttpToolsProtocol):
@@ -37,7 +37,7 @@ class TimedConnection(HttpToolsProtocol):
         # The parser keeps an address and headers of any length until they end.
         is_in_head = self.scope is not None and not (self.cycle and self.cycle.scope is self.scope)
         self._head_bytes = self._head_bytes + len(data) if is_in_head else 0
-        if self._head_bytes > limits.MOST_BYTES:
+        if self._head_bytes > limits.MAX_BYTES:
             self.transport.abort()
 
     def shutdown(self) -> None:
@@ -45,10 +45,11 @@ class TimedConnection(HttpToolsProtocol):
         self.loop.call_later(limits.STOP_SECONDS, self._drop)
 
     def _check(self) -> None:
+        """Restart the timeout if there was progress, and drop the connection if it has run out."""
         unsent = self.transport.get_write_buffer_size()
         self._moved_bytes += abs(self._unsent_bytes - unsent)
         self._unsent_bytes = unsent
-        has_moved = self._moved_bytes >= limits.LEAST_CLIENT_BYTES
+        has_moved = self._moved_bytes >= limits.MIN_CLIENT_BYTES
         is_served = self.cycle is not self._checked_cycle or self._is_working()
         self._checked_cycle = self.cycle
         if has_moved or (is_served and not unsent):
@@ -69,10 +70,10 @@ class TimedConnection(HttpToolsProtocol):
         self._timeout_at = self.loop.time() + limits.CLIENT_SECONDS
 
     def _schedule_check(self) -> None:
-        delay = limits.CLIENT_SECONDS / _CHECKS_A_TIMEOUT
+        delay = limits.CLIENT_SECONDS / _CHECKS_PER_TIMEOUT
         self._next_check = self.loop.call_later(delay, self._check)
 
     def _drop(self) -> None:
-        """Closing would first wait for the client to read what is unsent."""
+        """Abort the connection. Closing it would wait for the client to read what is unsent."""
         if self in self.connections:
             self.transport.abort()

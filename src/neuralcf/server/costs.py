@@ -1,4 +1,4 @@
-"""Judging a request's cost before doing it, to pick its pool of threads."""
+"""Estimating a request's cost before running it, to pick its thread pool."""
 
 from neuralcf.server.schema import Batch, Filters, ListRequest
 from neuralcf.server.workers import Pool, Workers
@@ -11,30 +11,30 @@ _FEW_HISTORIES = 4
 
 
 def pool_for_entries(workers: Workers, count: int) -> Pool:
-    """The pool for work that reads or writes this many ids."""
+    """Return the pool for work that reads or writes this many ids."""
     if count <= _FEW_ENTRIES:
         return workers.light
     return workers.medium if count <= _MANY_ENTRIES else workers.heavy
 
 
-def pool_for_list(workers: Workers, asked: ListRequest) -> Pool:
-    """The pool for one list. A history must be fitted first, and dozens of times for reasons."""
-    if asked.explain:
+def pool_for_list(workers: Workers, params: ListRequest) -> Pool:
+    """Return the pool for one list. A history needs a fold-in, and an explanation dozens."""
+    if params.explain:
         return workers.heavy
-    count = _filtered(asked) + len(asked.history or ())
-    if asked.history is not None and count <= _MANY_ENTRIES:
+    count = _filter_size(params) + len(params.history or ())
+    if params.history is not None and count <= _MANY_ENTRIES:
         return workers.medium
     return pool_for_entries(workers, count)
 
 
 def pool_for_batch(workers: Workers, batch: Batch, list_length: int) -> Pool:
-    """The pool for a batch. A small one costs what a single history does."""
-    most_people = _FEW_HISTORIES if batch.users is None else _FEW_USERS
-    count = _filtered(batch) + len(batch.people) * list_length
+    """Return the pool for a batch. A small batch costs about as much as one history."""
+    max_lists = _FEW_HISTORIES if batch.users is None else _FEW_USERS
+    count = _filter_size(batch) + len(batch.subjects) * list_length
     count += sum(map(len, batch.histories or ()))
-    is_small = len(batch.people) <= most_people and count <= _MANY_ENTRIES
+    is_small = len(batch.subjects) <= max_lists and count <= _MANY_ENTRIES
     return workers.medium if is_small else workers.batches
 
 
-def _filtered(filters: Filters) -> int:
+def _filter_size(filters: Filters) -> int:
     return len(filters.allow or ()) + len(filters.deny or ())

@@ -1,28 +1,28 @@
 """What one request may ask of the server, and how much may wait. docs/serving.md lists them."""
 
-MOST_BYTES = 1 << 20
-"""In a request's body, and in its address and headers."""
-MOST_K = 1000
-MOST_K_EXPLAINED = 100
-MOST_LISTS = 1000
-MOST_HISTORY = 10_000
-MOST_ANSWERED = 100_000
-"""The items in one answer."""
+MAX_BYTES = 1 << 20
+"""The largest body of a request, and likewise its URL and headers."""
+MAX_K = 1000
+MAX_K_EXPLAINED = 100
+MAX_LISTS = 1000
+MAX_HISTORY = 10_000
+MAX_RESPONSE_ITEMS = 100_000
+"""The most items in one response, over all its lists."""
 
-MOST_LIGHT_WAITING = 1024
-MOST_HEAVY_WAITING = 256
+MAX_LIGHT_WAITING = 1024
+MAX_HEAVY_WAITING = 256
 NEVER_REFUSED = 16
-"""So many requests of one kind at a time all get their turn, however long that takes."""
+"""The first so many requests in a queue wait without a timeout."""
 QUEUE_SECONDS = 10.0
 """How long a request beyond those may wait for its turn."""
 RETRY_AFTER_SECONDS = 5
 
 LARGE_BODY_BYTES = 1 << 16
-MOST_LARGE_BODIES_PARSED = 2
-MOST_LARGE_BODIES = 64
+MAX_LARGE_BODIES_PARSED = 2
+MAX_LARGE_BODIES = 64
 
 CLIENT_SECONDS = 10.0
-"""How long a client may keep the server waiting without moving `LEAST_CLIENT_BYTES`."""
-LEAST_CLIENT_BYTES = 1 << 15
+"""How long a client may keep the server waiting without moving `MIN_CLIENT_BYTES`."""
+MIN_CLIENT_BYTES = 1 << 15
 STOP_SECONDS = 5.0
 """How long the requests in progress get once the server is told to stop."""

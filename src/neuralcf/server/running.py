@@ -17,7 +17,7 @@ from neuralcf.server import limits
 from neuralcf.server.connection import TimedConnection
 
 _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.2
-_MOST_UNSENT_IN_KERNEL = 1 << 17
+_MAX_UNSENT_IN_KERNEL = 1 << 17
 _SWITCH_SECONDS = 0.001
 
 
@@ -55,7 +55,7 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
 
 @contextmanager
 def _tuned_process() -> Iterator[None]:
-    """Process-wide settings that keep answers quick under load, undone when serving ends."""
+    """Apply process-wide settings that keep latency low under load, until serving ends."""
     switch_seconds = sys.getswitchinterval()
     # After each socket call, the loop waits this long to get the lock back from a busy worker.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -72,7 +72,7 @@ def _tuned_process() -> Iterator[None]:
 
 
 def _limit_kernel_buffer(listener: socket.socket) -> None:
-    """The kernel takes an answer megabytes at a time, so a slow reader would look stalled."""
+    """Cap the kernel's send buffer, whose megabytes would make a slow reader look stalled."""
     if option := getattr(socket, "TCP_NOTSENT_LOWAT", None):
         with suppress(OSError):
-            listener.setsockopt(socket.IPPROTO_TCP, option, _MOST_UNSENT_IN_KERNEL)
+            listener.setsockopt(socket.IPPROTO_TCP, option, _MAX_UNSENT_IN_KERNEL)

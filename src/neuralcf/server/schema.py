@@ -12,11 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from neuralcf.server.limits import MOST_HISTORY, MOST_K, MOST_K_EXPLAINED, MOST_LISTS
+from neuralcf.server.limits import MAX_HISTORY, MAX_K, MAX_K_EXPLAINED, MAX_LISTS
 
 Id = str | StrictInt
 # Every list stops at its first bad entry, since a report of each would take seconds.
-History = Annotated[list[Id], Field(max_length=MOST_HISTORY, fail_fast=True)]
+History = Annotated[list[Id], Field(max_length=MAX_HISTORY, fail_fast=True)]
 Context = Annotated[
     dict[str, Id | StrictBool | float] | None, Field(description="Context columns' values.")
 ]
@@ -25,7 +25,7 @@ Context = Annotated[
 class Filters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    k: int = Field(default=10, ge=1, le=MOST_K, description="The length of a list.")
+    k: int = Field(default=10, ge=1, le=MAX_K, description="The length of a list.")
     allow: list[Id] | None = Field(
         default=None, fail_fast=True, description="List only these items."
     )
@@ -40,7 +40,7 @@ class ListRequest(Filters):
     history: list[Id] | None = Field(
         default=None,
         fail_fast=True,
-        max_length=MOST_HISTORY,
+        max_length=MAX_HISTORY,
         description="Someone new's items, oldest first.",
     )
     exclude_seen: bool = True
@@ -56,11 +56,11 @@ class ListRequest(Filters):
         )
 
     @model_validator(mode="after")
-    def _names_one_person(self) -> Self:
+    def _has_user_or_history(self) -> Self:
         if (self.user is None) == (self.history is None):
             raise ValueError("give either user or history")
-        if self.explain and self.k > MOST_K_EXPLAINED:
-            raise ValueError(f"with explain, k is at most {MOST_K_EXPLAINED}")
+        if self.explain and self.k > MAX_K_EXPLAINED:
+            raise ValueError(f"with explain, k is at most {MAX_K_EXPLAINED}")
         return self
 
 
@@ -70,18 +70,18 @@ class ListRequestWithContext(ListRequest):
 
 class Batch(Filters):
     context: Context = None
-    users: list[Id] | None = Field(default=None, fail_fast=True, max_length=MOST_LISTS)
-    histories: list[History] | None = Field(default=None, fail_fast=True, max_length=MOST_LISTS)
+    users: list[Id] | None = Field(default=None, fail_fast=True, max_length=MAX_LISTS)
+    histories: list[History] | None = Field(default=None, fail_fast=True, max_length=MAX_LISTS)
     exclude_seen: bool = True
 
     @model_validator(mode="after")
-    def _names_one_kind(self) -> Self:
+    def _has_users_or_histories(self) -> Self:
         if (self.users is None) == (self.histories is None):
             raise ValueError("give either users or histories")
         return self
 
     @property
-    def people(self) -> list[Any]:
+    def subjects(self) -> list[Any]:
         """The users or the histories, whichever were given."""
         return self.users or self.histories or []
 

@@ -8,16 +8,16 @@ import numpy as np
 from neuralcf.arrays import Array, Codes
 from neuralcf.engines.cpu.threads import spans
 
-_MOST_FOUND = 20
-_ENTRIES_A_BLOCK = 1024
+_MAX_MATCHES = 20
+_ENTRIES_PER_BLOCK = 1024
 
 
 class Search:
-    """Entries are searched in `order`, which holds their codes, or else in the order of `ids`.
+    """Substring search over ids and names, in `order` (an array of codes) or else by code.
 
     A block of entries is kept as one text once it has been searched, and later searches skip the
-    blocks that lack their words. A loop over every entry would keep the interpreter's lock from
-    the other requests.
+    blocks that lack their words. A loop over every entry would hold the GIL against the other
+    requests.
     """
 
     def __init__(self, ids: Array, names: Array | None = None, order: Array | None = None) -> None:
@@ -27,12 +27,12 @@ class Search:
         self._blocks: dict[int, str] = {}
 
     def find(self, text: str) -> Codes:
-        """The codes of the first 20 entries that contain `text`, in any case."""
+        """Return the codes of the first 20 entries that contain `text`, in any letter case."""
         matches = self._matches(text.strip().casefold())
-        return np.fromiter(islice(matches, _MOST_FOUND), np.int32)
+        return np.fromiter(islice(matches, _MAX_MATCHES), np.int32)
 
     def _matches(self, text: str) -> Iterator[int]:
-        for span in spans(len(self._ids), _ENTRIES_A_BLOCK):
+        for span in spans(len(self._ids), _ENTRIES_PER_BLOCK):
             if span.start not in self._blocks:
                 self._blocks[span.start] = "\n".join(self._entries(span).values())
             if text in self._blocks[span.start]:

@@ -12,7 +12,7 @@ from neuralcf.errors import SettingError
 from neuralcf.inference.query import Query, barred_items
 from neuralcf.inference.ranker import Rankings, known_codes, rank
 from neuralcf.models.base import Model, settings_text, state_of
-from neuralcf.server.limits import MOST_ANSWERED, MOST_HISTORY
+from neuralcf.server.limits import MAX_HISTORY, MAX_RESPONSE_ITEMS
 from neuralcf.server.schema import Batch, Filters, ListRequest, SimilarRequest
 from neuralcf.server.search import Search
 from neuralcf.text import json_id
@@ -21,8 +21,8 @@ Json = dict[str, Any]
 Request = TypeVar("Request", bound=Filters)
 # A long answer is made and encoded in parts. As Python objects it would be several times its size,
 # and encoding it in one call would keep the interpreter's lock from every other request.
-_ITEMS_A_PART = 2400
-_LISTS_A_PART = 96
+_ITEMS_PER_PART = 2400
+_LISTS_PER_PART = 96
 
 
 class Service:
@@ -32,95 +32,103 @@ class Service:
         self.model = model
         self.state = state_of(model)
         self.data = self.state.data
-        # Whatever has to be built or compiled is, before anyone waits for it.
+        # Warm up: build the id maps and compile the kernels before the first request.
         self.data.user_ids.prepare()
         self.data.item_ids.prepare()
         self._item_search = Search(
             self.data.item_ids.values, self.data.item_names, self.data.by_popularity
         )
         self._user_search = Search(self.data.user_ids.values)
-        user, item = str(model.user_ids_[0]), str(model.item_ids_[0])
+        user = str(model.user_ids_[0])
+        item = str(model.item_ids_[0])
         self.for_users([user] * 8, 10)  # Several are scored in another way than one.
         self.recommend(ListRequest(user=user, allow=[item]))
         self.recommend(ListRequest(history=[item], explain=1))
         self.similar(SimilarRequest(item=item))
 
     def for_users(self, users: list[Any], k: int) -> list[Json]:
-        """The lists of several users who each asked for nothing but a length."""
+        """Return the top `k` for each of several users, with no filters."""
         return self._answers(Query(kind="users", subjects=users, k=k, on_unknown="popular"))
 
     def with_lists_split(self, query: Request) -> Request:
+        """Return a request in which comma-separated lists of item ids are split."""
         lists = (name for name in ("history", "allow", "deny") if getattr(query, name, None))
         split = {name: self.data.item_ids.split_lists(getattr(query, name)) for name in lists}
-        if len(split.get("history", ())) > MOST_HISTORY:
-            raise SettingError(f"a history has at most {MOST_HISTORY:,} items")
+        if len(split.get("history", ())) > MAX_HISTORY:
+            raise SettingError(f"a history has at most {MAX_HISTORY:,} items")
         return query.model_copy(update=split) if split else query
 
     def names_several(self, users: list[str]) -> bool:
-        """As a repeated parameter, or as known users with commas between them."""
+        """Whether `user` is repeated, or is several known ids with commas between them."""
         parts = self.data.user_ids.split_lists(users)
         return len(users) > 1 or (len(parts) > 1 and self.data.user_ids.encode(parts).min() >= 0)
 
-    def recommend(self, asked: ListRequest) -> Json:
+    def recommend(self, params: ListRequest) -> Json:
+        """Return the list for one user or one history."""
         query = self._query(
-            asked,
-            kind="users" if asked.history is None else "histories",
-            subjects=[asked.user if asked.history is None else asked.history],
-            exclude_seen=asked.exclude_seen,
-            explain=asked.explain,
-            context=getattr(asked, "context", None),
+            params,
+            kind="users" if params.history is None else "histories",
+            subjects=[params.user if params.history is None else params.history],
+            exclude_seen=params.exclude_seen,
+            explain=params.explain,
+            context=getattr(params, "context", None),
         )
         return self._answers(query)[0]
 
     def list_length(self, filters: Filters) -> int:
-        """The most items that a list can have under these filters."""
+        """Return the most items that a list can have under these filters."""
         allowed = self.data.n_items if filters.allow is None else len(filters.allow)
         return max(1, min(filters.k, self.data.n_items, allowed))
 
     def recommend_many(self, batch: Batch, threads: int, abandoned: threading.Event) -> bytes:
-        """A batch's answer as encoded JSON. Once `abandoned` is set, no more lists are made."""
+        """Return a batch's lists as encoded JSON. Work stops once `abandoned` is set."""
         query = self._query(
             batch,
             kind="histories" if batch.users is None else "users",
-            subjects=batch.people,
+            subjects=batch.subjects,
             exclude_seen=batch.exclude_seen,
             context=batch.context,
         )
-        parts = list(query.split(min(_LISTS_A_PART, _ITEMS_A_PART // self.list_length(batch))))
-        threads_a_part = max(1, threads // max(1, len(parts)))
+        parts = list(query.split(min(_LISTS_PER_PART, _ITEMS_PER_PART // self.list_length(batch))))
+        threads_per_part = max(1, threads // max(1, len(parts)))
 
         def encoded(part: Query) -> bytes:
             if abandoned.is_set():
                 return b""
-            return _elements(self._answers(replace(part, threads=threads_a_part)))
+            return _elements(self._answers(replace(part, threads=threads_per_part)))
 
         return b'{"results": [%b]}' % b", ".join(in_parallel(encoded, parts, threads))
 
-    def similar(self, asked: SimilarRequest) -> Json:
-        query = self._query(asked, kind="items", subjects=[asked.item])
+    def similar(self, params: SimilarRequest) -> Json:
+        """Return the items most like one item."""
+        query = self._query(params, kind="items", subjects=[params.item])
         return {"items": self._lists(rank(self.state, query))[0]}
 
     def history_length(self, user: str) -> int:
+        """Return the number of rows in a user's history."""
         (code,) = known_codes(self.data.user_ids, [user], "user")
         starts = self.data.histories.timeline.lists.indptr
         return int(starts[code + 1] - starts[code])
 
     def history(self, user: str) -> bytes:
-        """The end of a user's history and its whole length, as encoded JSON."""
+        """Return the end of a user's history and its whole length, as encoded JSON."""
         codes = known_codes(self.data.user_ids, [user], "user")
-        whole = self.data.histories.timeline.take(codes).lists.indices
-        end = whole[-MOST_ANSWERED:]
-        parts = (_elements(self._items(end[part])) for part in spans(len(end), _ITEMS_A_PART))
-        return b'{"items": [%b], "total": %d}' % (b", ".join(parts), len(whole))
+        history = self.data.histories.timeline.take(codes).lists.indices
+        end = history[-MAX_RESPONSE_ITEMS:]
+        parts = (_elements(self._items(end[part])) for part in spans(len(end), _ITEMS_PER_PART))
+        return b'{"items": [%b], "total": %d}' % (b", ".join(parts), len(history))
 
     def find_items(self, text: str) -> Json:
+        """Return the most popular items whose id or name contains `text`."""
         return {"items": self._items(self._item_search.find(text))}
 
     def find_users(self, text: str) -> Json:
+        """Return the first user ids that contain `text`."""
         ids = self.data.user_ids.values[self._user_search.find(text)]
         return {"users": list(map(json_id, ids.tolist()))}
 
     def about(self) -> Json:
+        """Return the model's settings, its size and its number of updates."""
         counts = {"users": self.data.n_users, "items": self.data.n_items}
         return {
             "model": settings_text(self.model),
@@ -138,8 +146,11 @@ class Service:
         for items, each in zip(lists, rankings.reasons or (), strict=False):
             for item, codes in zip(items, each, strict=True):
                 item["because"] = self._items(codes)
-        marks = (rankings.subjects < 0).tolist()
-        answers = [{"items": one, "popular": mark} for one, mark in zip(lists, marks, strict=True)]
+        is_popular = (rankings.subjects < 0).tolist()
+        answers = [
+            {"items": one, "popular": popular}
+            for one, popular in zip(lists, is_popular, strict=True)
+        ]
         for answer, ids in zip(answers, rankings.unknown_items or (), strict=False):
             answer["unknown_items"] = list(map(json_id, ids))
         return answers
@@ -151,8 +162,8 @@ class Service:
         items = self._items(rankings.items[listed])
         for item, score in zip(items, scores, strict=True):
             item["score"] = score
-        rest = iter(items)
-        return [list(islice(rest, length)) for length in listed.sum(1).tolist()]
+        remaining = iter(items)
+        return [list(islice(remaining, length)) for length in listed.sum(1).tolist()]
 
     def _items(self, codes: Codes) -> list[Json]:
         ids = map(json_id, self.data.item_ids.values[codes].tolist())
@@ -164,5 +175,5 @@ class Service:
 
 
 def _elements(values: list[Json]) -> bytes:
-    """The elements of a JSON array, without its brackets."""
+    """Return the elements of a JSON array, encoded without its brackets."""
     return json.dumps(values)[1:-1].encode()

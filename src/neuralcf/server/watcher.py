@@ -1,4 +1,4 @@
-"""Keeping the newest sound model of a path in service."""
+"""Reloading a model file when it changes, and keeping the old model if the new one is bad."""
 
 import logging
 import threading
@@ -13,26 +13,27 @@ from neuralcf.server.metrics import Metrics
 from neuralcf.server.service import Service
 from neuralcf.text import printable
 
-_SECONDS_BETWEEN_LOOKS = 0.5
-_SECONDS_BETWEEN_REMOTE_LOOKS = 5.0  # An object store charges for each request.
+_POLL_SECONDS = 0.5
+_REMOTE_POLL_SECONDS = 5.0  # An object store charges for each request.
 _LOG = logging.getLogger("neuralcf")
 
 
 class Watcher:
-    """Watches the file from the moment that it is made, as a mounted app is told of no start-up.
+    """Polls a model file on a thread, and holds the `service` of the newest one that loaded.
 
-    A request reads `service` once, so it is answered by one model from start to end.
+    Polling starts in the constructor, since a mounted application gets no start-up event. A request
+    reads `service` once, so one model answers it from start to end.
     """
 
     def __init__(self, path: FilePath, metrics: Metrics) -> None:
-        # The program may change its folder.
+        # Absolute, since the program may change its working directory.
         self.path = str(path) if is_remote(path) else Path(path).expanduser().absolute()
         self.metrics = metrics
         self.stamp = self._stamp()
         self.version = 1
         self.is_stale = False
         self.service = self._load()
-        metrics.note_load(True)
+        metrics.count_load(True)
         self._start_thread()
 
     def keep_watching(self) -> None:
@@ -41,16 +42,18 @@ class Watcher:
             self._start_thread()
 
     def stop(self) -> None:
+        """Stop polling until the next `keep_watching`."""
         self._stopped.set()
 
     def _start_thread(self) -> None:
         self._stopped = threading.Event()
-        seconds = _SECONDS_BETWEEN_REMOTE_LOOKS if is_remote(self.path) else _SECONDS_BETWEEN_LOOKS
+        seconds = _REMOTE_POLL_SECONDS if is_remote(self.path) else _POLL_SECONDS
         arguments = weakref.ref(self), self._stopped, seconds
         self._thread = threading.Thread(None, _watch, "neuralcf-watcher", arguments, daemon=True)
         self._thread.start()
 
-    def look(self) -> None:
+    def poll(self) -> None:
+        """Load the file if it has changed since the last poll."""
         if (stamp := self._stamp()) == self.stamp:
             return
         self.stamp = stamp
@@ -60,25 +63,27 @@ class Watcher:
             self.is_stale = True
             _LOG.warning("Keeping the old model: %s", printable(str(error)))
         else:
-            self.version, self.is_stale = self.version + 1, False
+            self.version = self.version + 1
+            self.is_stale = False
             _LOG.warning("Now serving the new %s", printable(label_of(self.path)))
-        self.metrics.note_load(not self.is_stale)
+        self.metrics.count_load(not self.is_stale)
 
     def _load(self) -> Service:
         return Service(load(self.path))
 
     def _stamp(self) -> object:
+        """Return a value that changes whenever the file does."""
         if isinstance(self.path, str):
             return checksum_at(self.path)
         try:
-            facts = self.path.stat()
+            stat = self.path.stat()
         except OSError:
             return None
-        return facts.st_ino, facts.st_size, facts.st_mtime_ns
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def _watch(reference: weakref.ref[Watcher], stopped: threading.Event, seconds: float) -> None:
-    """Holds the watcher weakly, so that the thread does not keep a discarded model in memory."""
+    """Poll until stopped. The weak reference lets a discarded watcher and its model be freed."""
     while not stopped.wait(seconds) and (watcher := reference()):
-        watcher.look()
+        watcher.poll()
         del watcher

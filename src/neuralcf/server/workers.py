@@ -16,7 +16,7 @@ CLIENT_LEFT = 499
 
 
 def too_busy() -> HTTPException:
-    """The error for a request that is sound, but that the server has no room for now."""
+    """Return the 503 error for a valid request that the server has no room for now."""
     return HTTPException(
         503,
         "the server is busy with requests like this one: try again shortly",
@@ -25,16 +25,16 @@ def too_busy() -> HTTPException:
 
 
 def longest_wait(ahead: int) -> float | None:
-    """The seconds that a request may wait when so many are ahead of it, or None for no limit."""
+    """Return the seconds that a request may wait behind so many others, or None for no limit."""
     return None if ahead < limits.NEVER_REFUSED else limits.QUEUE_SECONDS
 
 
 class Pool:
     """A fixed number of threads, which take jobs in the order of their arrival."""
 
-    def __init__(self, threads: int, most_waiting: int) -> None:
+    def __init__(self, threads: int, max_waiting: int) -> None:
         self._executor = ThreadPoolExecutor(threads, "neuralcf-worker")
-        self._most_jobs = threads + most_waiting
+        self._max_jobs = threads + max_waiting
         self._jobs = 0
 
     async def run(self, work: Callable[[], Result], receive: Receive) -> Result:
@@ -43,12 +43,12 @@ class Pool:
         Raises a 503 if too many jobs wait, or if this one waits too long for a thread. A job that
         has not begun is dropped when its client leaves.
         """
-        if self._jobs >= self._most_jobs:
+        if self._jobs >= self._max_jobs:
             raise too_busy()
         job = self._executor.submit(work)
         result = asyncio.wrap_future(job)
-        departure = asyncio.ensure_future(_disconnect(receive))
-        either: list[asyncio.Future[Any]] = [result, departure]
+        disconnect = asyncio.ensure_future(_disconnect(receive))
+        either: list[asyncio.Future[Any]] = [result, disconnect]
         timeout = longest_wait(self._jobs)
         self._jobs += 1
         try:
@@ -65,20 +65,20 @@ class Pool:
         finally:
             self._jobs -= 1
             result.cancel()
-            departure.cancel()
+            disconnect.cancel()
 
 
 class Workers:
-    """A pool for each cost of request, so that no request waits behind far dearer ones."""
+    """A thread pool for each cost of request, so that none waits behind far slower ones."""
 
     def __init__(self, threads: int) -> None:
         # Two, so that one long job does not hold up the rest of its kind.
         half = max(2, threads // 2)
-        self.light = Pool(max(2, threads), limits.MOST_LIGHT_WAITING)
-        self.medium = Pool(half, limits.MOST_LIGHT_WAITING)
-        self.heavy = Pool(half, limits.MOST_HEAVY_WAITING)
+        self.light = Pool(max(2, threads), limits.MAX_LIGHT_WAITING)
+        self.medium = Pool(half, limits.MAX_LIGHT_WAITING)
+        self.heavy = Pool(half, limits.MAX_HEAVY_WAITING)
         # One batch spreads over all the cores by itself.
-        self.batches = Pool(1, limits.MOST_HEAVY_WAITING)
+        self.batches = Pool(1, limits.MAX_HEAVY_WAITING)
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -1,1 +1,1 @@
-"""The one epoch loop: validation, stopping and progress."""
+"""Fitting and updating: the algorithm protocol, the epoch loop, validation and checkpoints."""

@@ -26,6 +26,8 @@ _ENDING = ".ncf-checkpoint"
 
 
 class Checkpoints:
+    """The checkpoint files of one fit."""
+
     def __init__(
         self,
         folder: FilePath,
@@ -35,8 +37,10 @@ class Checkpoints:
         *job: object,
     ) -> None:
         """`job` is everything but the rows that the result depends on."""
-        self.folder, self.resume = Path(folder), resume
-        self.owns_folder, self.group = resume, group
+        self.folder = Path(folder)
+        self.resume = resume
+        self.owns_folder = resume
+        self.group = group
         self.access = events.reading.access
         rows = group.all_gather(events.digest())
         self.job = hashlib.sha256(repr((__version__, rows, job)).encode()).hexdigest()
@@ -44,7 +48,10 @@ class Checkpoints:
         self.due = time.monotonic() + _LEAST_SECONDS
 
     def read(self, path: Path) -> tuple[dict[str, Any], Weights] | None:
-        """In a team only the first member touches the folder, which the others may not see."""
+        """Return a checkpoint's document and arrays, or None if there is none to resume from.
+
+        Of several processes only rank 0 reads the folder, which the others may not see.
+        """
         is_ours = self.resume and not self.group.rank and path.exists()
         if not (saved := self.group.all_gather(archive.read(path) if is_ours else None)[0]):
             return None
@@ -59,6 +66,7 @@ class Checkpoints:
     def write_if_due(
         self, path: Path, document: dict[str, Any], arrays: Callable[[], Weights]
     ) -> None:
+        """Save a checkpoint, unless the last one is too recent to be worth the time."""
         if (started := time.monotonic()) >= self.due and not self.group.rank:
             if not self.owns_folder:  # Not before there is something to put in their place.
                 remove_checkpoints(self.folder)
@@ -70,11 +78,12 @@ class Checkpoints:
 
 
 def has_checkpoints(folder: Path) -> bool:
+    """Whether a folder holds a checkpoint."""
     return any(folder.glob(f"*{_ENDING}"))
 
 
 def remove_checkpoints(folder: Path) -> None:
-    """Only our own files go, and the folder only if that empties it."""
+    """Delete the checkpoints in a folder, and then the folder if it is empty."""
     for path in folder.glob(f"*{_ENDING}"):
         path.unlink()
     with suppress(OSError):

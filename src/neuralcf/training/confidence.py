@@ -37,7 +37,7 @@ class ConfidenceScale:
 
     @classmethod
     def of(cls, events: Interactions, group: ProcessGroup) -> "ConfidenceScale":
-        """Return the scale of the whole log, of which `events` is this team member's share."""
+        """Return the scale of the whole log, of which `events` is this process's shard."""
         if events.weights is None:
             return cls(1.0, None)
         weights = events.seen_weights

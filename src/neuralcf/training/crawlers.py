@@ -33,7 +33,7 @@ _BUSY_RANK = 100
 _USERS_PER_BUSY_RANK = 10
 # The heaviest real users of MovieLens, Online Retail, Gowalla and Taobao stay below seven times.
 _TIMES_A_BUSY_USER = 10
-# Where most people come once, real users pass ten times too, as Book-Crossing's do. Up to this many
+# Where most users come once, real users pass ten times too, as Book-Crossing's do. Up to this many
 # items they cost little, and they spoil nothing unless they have much of the catalogue's size.
 _MOST_HARMLESS_ITEMS = 3000
 _HARMLESS_SHARE_OF_CATALOGUE = 0.5
@@ -54,6 +54,7 @@ class Crawlers:
 
     @classmethod
     def none(cls, n_items: int) -> "Crawlers":
+        """Return the record of a log without crawlers."""
         return cls(_NO_CODES, CSR.of_lengths(_NO_CODES, _NO_CODES), n_items)
 
     @classmethod

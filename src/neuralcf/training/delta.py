@@ -22,6 +22,8 @@ from neuralcf.training.feature_tables import (
 
 @dataclass(frozen=True)
 class Delta:
+    """An update: the training data before and after it, and which of the rows are new."""
+
     before: TrainingData
     after: TrainingData
     events: Interactions
@@ -29,48 +31,62 @@ class Delta:
     fresh: Array
     """The places in `events.seen` of the pairs that have a new row."""
     rows: int
+    """How many rows are new. Copies of old rows do not count."""
 
     @classmethod
     def of(
         cls, data: TrainingData, new: Interactions, tables: Tables, weighed: bool = False
     ) -> "Delta":
-        """The ids of the tables of features join the model too, with or without rows."""
-        refuse_unknown_sides(data.features, [*tables, *["context"] * bool(new.context)])
+        """Merge new rows into `data`. Ids in the tables of features join too, rows or not."""
+        refuse_unknown_sides(data.features, [*tables, "context"] if new.context else [*tables])
         user_ids, user_codes = data.user_ids.extended(new.user_ids)
         item_ids, item_codes = data.item_ids.extended(new.item_ids)
-        user_ids = user_ids.extended(tables["user"].ids)[0] if "user" in tables else user_ids
-        item_ids = item_ids.extended(tables["item"].ids)[0] if "item" in tables else item_ids
-        users, items, n_items = user_codes[new.users], item_codes[new.items], len(item_ids)
-        old, pairs = data.histories.timeline.lists, np.full(len(new), -1)
-        there = users < data.n_users
-        pairs[there] = data.seen.find(users[there], items[there], n_items)
+        if "user" in tables:
+            user_ids = user_ids.extended(tables["user"].ids)[0]
+        if "item" in tables:
+            item_ids = item_ids.extended(tables["item"].ids)[0]
+        users = user_codes[new.users]
+        items = item_codes[new.items]
+        n_items = len(item_ids)
+        old = data.histories.timeline.lists
+        pairs = np.full(len(new), -1)
+        is_old_user = users < data.n_users
+        pairs[is_old_user] = data.seen.find(users[is_old_user], items[is_old_user], n_items)
 
         clock, old_moments, moments, dated = _on_one_clock(data, new)
-        is_news, scale = pairs < 0, int(max(old_moments.max(), moments.max(initial=0))) + 1
+        is_new = pairs < 0
+        scale = int(max(old_moments.max(), moments.max(initial=0))) + 1
         undated = scale - len(clock)
-        if (dated := dated & ~is_news).any():
-            who = np.unique(users[dated])
-            theirs, places = old.locate(who)
-            had = data.seen.find(who[theirs.rows], theirs.indices, n_items)
-            old_rows, new_rows = (had, old_moments[places]), (pairs, moments)
-            is_news |= dated & ~_are_copies(new_rows, old_rows, clock, undated)
-        weights, confidences = None, data.confidences
+        if (dated := dated & ~is_new).any():
+            dated_users = np.unique(users[dated])
+            theirs, places = old.locate(dated_users)
+            had = data.seen.find(dated_users[theirs.rows], theirs.indices, n_items)
+            old_rows = (had, old_moments[places])
+            new_rows = (pairs, moments)
+            is_new |= dated & ~_are_copies(new_rows, old_rows, clock, undated)
+        weights = None
+        confidences = data.confidences
         if confidences is None and weighed and new.weights is not None:
             confidences = _usual_weights(new.weights, len(data.seen.indices))
         if confidences is not None:
             given = _usual_weights(confidences, len(new)) if new.weights is None else new.weights
             if new.weights is not None and data.times is None:
-                is_news |= given > confidences[pairs]
+                is_new |= given > confidences[pairs]
             if data.times:
                 confidences = confidences[data.seen.find(old.rows, old.indices, n_items)]
-            weights = np.concatenate([confidences, given[is_news]])
+            weights = np.concatenate([confidences, given[is_new]])
 
         names = _names(data, new, item_codes, n_items)
-        times = np.concatenate([old_moments, moments[is_news]], dtype="i4") if data.times else None
+        times = np.concatenate([old_moments, moments[is_new]], dtype="i4") if data.times else None
         events = Interactions(
-            np.concatenate([old.rows, users[is_news]]),
-            np.concatenate([old.indices, items[is_news]]),
-            *(user_ids, item_ids, times, weights, names, data.reading),
+            np.concatenate([old.rows, users[is_new]]),
+            np.concatenate([old.indices, items[is_new]]),
+            user_ids,
+            item_ids,
+            times,
+            weights,
+            names,
+            data.reading,
         )
         features = {
             side: with_table(own, ids, tables.get(side))
@@ -79,8 +95,10 @@ class Delta:
         }
         if own := data.features.get("context"):  # The old rows' contexts are not kept.
             features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
-            met = np.full(len(new), -1) if new.occasions is None else new.occasions
-            occasions = np.append(np.full(len(old.indices), -1), met[is_news]).astype(np.int32)
+            new_occasions = np.full(len(new), -1) if new.occasions is None else new.occasions
+            occasions = np.append(np.full(len(old.indices), -1), new_occasions[is_new]).astype(
+                np.int32
+            )
             events = replace(events, occasions=occasions)
         events = replace(events, features=features).sorted()
         after = TrainingData.of(events, timed=True, weighed=True)
@@ -90,19 +108,21 @@ class Delta:
             newest_times=_newest_times(data, new, user_codes, len(user_ids)),
             reading=as_private_as(data.reading, tables, new.reading),
         )
-        fresh = np.unique(events.seen.find(users[is_news], items[is_news], n_items))
-        return cls(data, after, events, fresh, int(is_news.sum()))
+        fresh = np.unique(events.seen.find(users[is_new], items[is_new], n_items))
+        return cls(data, after, events, fresh, int(is_new.sum()))
 
     def bare(self) -> "Delta":
-        """For a part that takes no features."""
+        """Return the same update without features, for a model that takes none."""
         before, after = (replace(data, features={}) for data in (self.before, self.after))
         return replace(self, before=before, after=after, events=bare(self.events))
 
     @property
     def share(self) -> float:
+        """The new rows as a fraction of all rows."""
         return self.rows / len(self.events)
 
     def counts(self, given: int) -> dict[str, int]:
+        """Return how many rows, users and items are new, and how many `given` rows were not."""
         return {
             "rows": self.rows,
             "skipped": given - self.rows,
@@ -111,20 +131,24 @@ class Delta:
         }
 
     @cached_property
-    def _touched(self) -> Array:
+    def _has_new_rows(self) -> Array:
         return np.diff(np.searchsorted(self.fresh, self.events.seen.indptr)) > 0
 
     @cached_property
-    def _their_pairs(self) -> Array:
-        return np.flatnonzero(np.repeat(self._touched, self.events.seen.lengths))
+    def _pairs_of_updated_users(self) -> Array:
+        return np.flatnonzero(np.repeat(self._has_new_rows, self.events.seen.lengths))
 
     @cached_property
     def _pairs(self) -> Array:
         return self.events.pairs
 
     def among_old_pairs(self, ratio: float, random: np.random.Generator) -> Interactions:
-        """`ratio` old pairs for each fresh one: half from the same users, half from anyone."""
-        theirs, wanted = self._their_pairs, round(ratio * len(self.fresh) / 2)
+        """Return the rows of the new pairs, with `ratio` old pairs for each to replay.
+
+        Half of the old pairs come from the same users, and half from anyone.
+        """
+        theirs = self._pairs_of_updated_users
+        wanted = round(ratio * len(self.fresh) / 2)
         count = len(self.events.seen.indices)
         chosen = np.zeros(count, bool)
         chosen[theirs[random.random(len(theirs)) * len(theirs) < wanted]] = True
@@ -133,9 +157,9 @@ class Delta:
         return self.events.masked(chosen if count == len(self.events) else chosen[self._pairs])
 
     def among_old_users(self, random: np.random.Generator) -> Interactions:
-        """All rows of the users who have new ones, and of as many others."""
-        others = random.random(len(self._touched)) < self._touched.mean()
-        return self.events.masked((self._touched | others)[self.events.users])
+        """Return all rows of the users who have new ones, and of about as many other users."""
+        others = random.random(len(self._has_new_rows)) < self._has_new_rows.mean()
+        return self.events.masked((self._has_new_rows | others)[self.events.users])
 
 
 def _usual_weights(others: Floats, count: int) -> Floats:
@@ -144,16 +168,19 @@ def _usual_weights(others: Floats, count: int) -> Floats:
 
 
 def _on_one_clock(data: TrainingData, new: Interactions) -> tuple[Array, Array, Array, Array]:
-    """The joint clock, the old and the new rows' moments, and which new rows have telling times.
+    """Return the joint clock, the old and the new rows' moments, and a mask of dated new rows.
 
-    A row without one goes after the old rows, and counts as a copy if its pair is known.
+    A row is dated if its time can be compared with the old rows' times. Any other goes after the
+    old rows, and counts as a copy if the model has its pair.
     """
-    old, clock = data.histories.timeline.moments, data.clock
-    last, untold = int(old.max()), np.zeros(len(new), bool)
+    old = data.histories.timeline.moments
+    clock = data.clock
+    last = int(old.max())
+    none_dated = np.zeros(len(new), bool)
     if data.times is None or new.times is None:
-        return clock, old, np.full(len(new), last), untold
+        return clock, old, np.full(len(new), last), none_dated
     if ROW_ORDER in (data.reading.options.time, new.reading.options.time):
-        return clock[:0], old, new.moments.astype(np.int64) + last + 1, untold
+        return clock[:0], old, new.moments.astype(np.int64) + last + 1, none_dated
     undated = last + 1 - len(clock)
     clock, times = on_one_clock(clock, new.times)
     joint = np.sort(np.concatenate([clock, times]))
@@ -161,7 +188,12 @@ def _on_one_clock(data: TrainingData, new: Interactions) -> tuple[Array, Array, 
     if not np.array_equal(joint[: len(clock)], clock):  # Some new times lie among the old.
         places = np.append(np.arange(undated), undated + np.searchsorted(joint, clock))
         old = places.astype(np.int32)[old]
-    dated = ~untold if not undated else times >= clock[0] if len(clock) else untold
+    if not undated:
+        dated = ~none_dated
+    elif len(clock):
+        dated = times >= clock[0]
+    else:
+        dated = none_dated
     return joint, old, undated + np.searchsorted(joint, times), dated
 
 
@@ -182,7 +214,7 @@ def _are_copies(
         return among(new[1], old[1])
 
     def in_seconds(moments: Array) -> Array:
-        """The moment of each one's whole second if that is on the clock, and else itself."""
+        """Return the moments rounded down to whole seconds, where those are on the clock."""
         seconds = clock[np.maximum(moments - undated, 0)].astype("datetime64[s]")
         places = np.searchsorted(clock, seconds)
         return np.where(
@@ -199,6 +231,7 @@ def _are_copies(
 def _newest_times(
     data: TrainingData, new: Interactions, codes: Codes, n_users: int
 ) -> Array | None:
+    """Return each user's newest time over the old and the new rows, or None without times."""
     theirs = new.newest_times()
     if data.newest_times is None and theirs is None:
         return None
@@ -211,6 +244,7 @@ def _newest_times(
 
 
 def _names(data: TrainingData, new: Interactions, codes: Codes, n_items: int) -> Array | None:
+    """Return a name for each item, or None if there are none. An old name is kept."""
     if data.item_names is None and new.item_names is None:
         return None
     names = np.full(n_items, "", object)

@@ -22,6 +22,7 @@ _KINDS = {
 
 
 def read_tables(reading: Reading, **sources: Any) -> Tables:
+    """Read the tables of features that are given, by side: "user" or "item"."""
     from neuralcf.io.feature_tables import read_feature_table
 
     headings = reading.columns
@@ -41,7 +42,7 @@ def as_private_as(reading: Reading, tables: Tables, *others: Reading) -> Reading
 
 
 def featured(events: Interactions, tables: Tables) -> Interactions:
-    """The rows with the features of their own users, items and occasions."""
+    """Return the rows with the features of their users, items and contexts attached."""
     features = dict(events.features)
     for side, table in tables.items():
         ids = events.user_ids if side == "user" else events.item_ids
@@ -64,6 +65,7 @@ def featured(events: Interactions, tables: Tables) -> Interactions:
 
 
 def describe_features(events: Interactions, tables: Tables) -> Iterator[str]:
+    """Yield a line for each side, naming the columns in use and those left out."""
     given = {side: table.columns for side, table in tables.items()} | {"context": events.context}
     for side, own in events.features.items():
         kinds = (_KINDS[one["kind"]].format(one["name"], len(one["values"])) for one in own.specs)
@@ -72,14 +74,14 @@ def describe_features(events: Interactions, tables: Tables) -> Iterator[str]:
 
 
 def bare(events: Interactions) -> Interactions:
-    """The rows without features or context, for a model that takes none."""
+    """Return the rows without features or context, for a model that takes none."""
     if not (events.features or events.context):
         return events
     return replace(events, features={}, context={}, occasions=None)
 
 
 def with_table(features: Features, ids: IdMap, table: FeatureTable | None) -> Features:
-    """Trained features for `ids`, which may have grown, with the table's rows put in."""
+    """Return trained features extended to `ids`, with the table's rows put in."""
     if table is None:
         return features.placed(len(ids), np.empty(0, int), features.encode({}, 0))
     if missing := [name for name in features.names if name not in table.columns]:
@@ -89,5 +91,6 @@ def with_table(features: Features, ids: IdMap, table: FeatureTable | None) -> Fe
 
 
 def refuse_unknown_sides(features: dict[str, Features], sides: list[str]) -> None:
+    """Refuse features for a side that the model was trained without."""
     if new := [side for side in sides if side not in features]:
         raise SettingError(f"the model was trained without {new[0]} features: train it again")

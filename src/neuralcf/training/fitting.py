@@ -28,7 +28,7 @@ from neuralcf.training.state import State
 from neuralcf.training.trimmed import apply_delta
 
 # With fewer items than this for each candidate, scoring them all is about as quick.
-_ITEMS_A_CANDIDATE = 20
+_ITEMS_PER_CANDIDATE = 20
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def with_index(state: State, recall: float, run: Run) -> State:
             "models that score every item, such as NeuMF and IALS"
         )
     index = Index.build(state.exact_scorer, state.data, recall, run)
-    if _ITEMS_A_CANDIDATE * index.shortlist > state.data.n_items:
+    if _ITEMS_PER_CANDIDATE * index.shortlist > state.data.n_items:
         message = (
             f"a shortlist of {index.shortlist:,} saves little or no time among "
             f"{state.data.n_items:,} items: drop the index, or ask for a lower recall"
@@ -131,6 +131,7 @@ def with_index(state: State, recall: float, run: Run) -> State:
 
 
 def _applied(state: State, delta: Delta, tables: Tables, run: Run) -> State:
+    """Return the state after an update, with its index rebuilt if it has one."""
     data, result = apply_delta(state.resolved, state.result, delta, tables, run)
     updated = State(state.algorithm, data, result)
     if state.index is None:
@@ -139,6 +140,7 @@ def _applied(state: State, delta: Delta, tables: Tables, run: Run) -> State:
 
 
 def _check_usable(algorithm: Algorithm[Any], events: Interactions, has_tables: bool) -> None:
+    """Refuse features that the algorithm cannot use, and warn of weights that it ignores."""
     if (has_tables or events.features or events.context) and not algorithm.uses_features:
         raise SettingError(
             f"{algorithm.name} cannot use features or context: Fusion, NeuMF, GMF, MLP, MF and "

@@ -22,16 +22,17 @@ Epoch: TypeAlias = Callable[[Callable[[float], None]], float]
 
 
 class Training(NamedTuple):
-    """What a model hands to the loop."""
+    """What an algorithm hands to the loop: a trainer, and how to run its epochs."""
 
     trainer: Trainer
     epoch_on: Callable[[Interactions], Epoch]
+    """Returns the function that trains for one epoch on these rows."""
     random: np.random.Generator
     """The generator that the epochs draw from."""
     warm_up: int = 0
     """Epochs before which training never stops."""
     averaging: float = 0.0
-    """The result is a moving average over the epochs' weights, which keeps this much each time."""
+    """The decay of an exponential moving average over the epochs' weights; 0 for none."""
 
 
 class Loop:
@@ -44,13 +45,17 @@ class Loop:
         stage: str,
         on_best: Callable[["Loop"], None],
     ) -> None:
-        self.start, self.run, self.stage, self.on_best = start, run, stage, on_best
+        self.start = start
+        self.run = run
+        self.stage = stage
+        self.on_best = on_best
         self.history: list[Record] = []
         self.best_epoch = 0
         self._begin()
 
     def _begin(self) -> None:
-        self.training, self.epochs_done = self.start(), 0
+        self.training = self.start()
+        self.epochs_done = 0
         self.weights = self.best_weights = self.training.trainer.weights()
 
     def until_best(
@@ -60,46 +65,52 @@ class Loop:
         patience: int | None = None,
         validate: Callable[[Weights], float] | None = None,
     ) -> None:
-        """Stop after `patience` epochs without a new best figure, and go back to the best one.
+        """Train until `patience` epochs bring no better NDCG, and restore the best epoch.
 
         Without `validate`, the latest epoch is the best.
         """
-        epoch, checkpoint = self.training.epoch_on(rows), self._resume()
+        epoch = self.training.epoch_on(rows)
+        checkpoint = self._resume()
         while self.epochs_done < min(
             epochs, max(self.best_epoch + (patience or epochs), self.training.warm_up)
         ):
-            started, label = time.perf_counter(), f"{self.stage}: epoch {self.epochs_done + 1}"
+            started = time.perf_counter()
+            label = f"{self.stage}: epoch {self.epochs_done + 1}"
             loss = self._train(epoch, label)
-            figure = validate(self.weights) if validate else None
-            is_best = figure is None or all(figure > one["validation"] for one in self.history)
+            ndcg = validate(self.weights) if validate else None
+            is_best = ndcg is None or all(ndcg > one["validation"] for one in self.history)
             record = {"stage": self.stage, "epoch": self.epochs_done, "loss": loss}
-            self.history.append(record | {"validation": figure})
+            self.history.append(record | {"validation": ndcg})
             if is_best:
-                self.best_weights, self.best_epoch = self.weights, self.epochs_done
+                self.best_weights = self.weights
+                self.best_epoch = self.epochs_done
                 self.on_best(self)
             self._save(checkpoint)
-            checked = "" if figure is None else f"  validation {figure:.4f}"
+            validated = "" if ndcg is None else f"  validation {ndcg:.4f}"
             self.run.say(
-                f"{label}  loss {loss:.4f}{checked}  {time.perf_counter() - started:.1f} s"
+                f"{label}  loss {loss:.4f}{validated}  {time.perf_counter() - started:.1f} s"
             )
             if self.run.watch:
                 self.run.watch(self.history[-1], self.weights)
-        self.weights, self.epochs_done = self.best_weights, self.best_epoch
+        self.weights = self.best_weights
+        self.epochs_done = self.best_epoch
         self.training.trainer.load(self.weights)
 
     def close(self, rows: Interactions, afresh: bool) -> None:
-        """Learn the held-out rows too: go on from the best epoch for a while, or start over."""
+        """Train on all rows, held-out ones too: briefly from the best epoch, or from scratch."""
         more = 0 if afresh else math.ceil(self.best_epoch * _CLOSING_SHARE)
         how = "starting over" if afresh else "going on"
         self.run.say(f"{self.stage}: epoch {self.best_epoch} was best; {how} with all rows")
         if afresh:
             self._begin()
-        epoch, checkpoint = self.training.epoch_on(rows), self._resume()
+        epoch = self.training.epoch_on(rows)
+        checkpoint = self._resume()
         while self.epochs_done < self.best_epoch + more:
             self._train(epoch, f"{self.stage}: epoch {self.epochs_done + 1}, on all rows")
             self._save(checkpoint)
 
     def _train(self, epoch: Epoch, label: str) -> float:
+        """Run one epoch, bring the moving average up to date, and return the loss."""
         with self.run.bar(label) as advance:
             loss = epoch(advance)
         weights = self.training.trainer.weights()
@@ -108,12 +119,13 @@ class Loop:
                 f"the loss of {self.stage} stopped being finite: lower the learning rate"
             )
         # The first epochs differ too much to be worth averaging.
-        if kept := min(self.training.averaging, self.epochs_done / (self.epochs_done + 3)):
+        if decay := min(self.training.averaging, self.epochs_done / (self.epochs_done + 3)):
             for name, array in weights.items():
                 array -= self.weights[name]  # In place, since a table may be large.
-                array *= np.float32(1 - kept)
+                array *= np.float32(1 - decay)
                 array += self.weights[name]
-        self.weights, self.epochs_done = weights, self.epochs_done + 1
+        self.weights = weights
+        self.epochs_done = self.epochs_done + 1
         return loss
 
     def _save(self, path: Path | None) -> None:
@@ -127,7 +139,7 @@ class Loop:
         return arrays | prefixed("now", self.weights) | prefixed("best", self.best_weights)
 
     def _resume(self) -> Path | None:
-        """Take up the next checkpoint, if it is there. Returns where to save."""
+        """Restore this phase's checkpoint, if there is one, and return the path to save it at."""
         if self.run.checkpoints is None:
             return None
         path = next(self.run.checkpoints.paths)
@@ -137,6 +149,7 @@ class Loop:
             self.training.random.bit_generator.state = document["random"]
             numbers = sorted(filter(str.isdecimal, arrays), key=int)
             self.training.trainer.restore([arrays[number] for number in numbers])
-            self.weights, self.best_weights = under("now", arrays), under("best", arrays)
+            self.weights = under("now", arrays)
+            self.best_weights = under("best", arrays)
             self.run.say(f"{self.stage}: resuming after epoch {self.epochs_done}")
         return path

@@ -25,6 +25,8 @@ _check_threads = optional(whole(1, 1024))
 
 @dataclass(frozen=True)
 class Run:
+    """The threads, device, progress output and callbacks of one fit or update."""
+
     threads: int
     console: "Console | None" = None
     """Where progress goes; None for silence."""
@@ -34,24 +36,27 @@ class Run:
     """Takes the best model so far and what it has learned, in case the fit is interrupted."""
     checkpoints: "Checkpoints | None" = None
     speaks: bool = True
+    """False to show progress bars but no lines."""
     device: Any = None
     """A GPU, as PyTorch names it; None for the CPU."""
     group: ProcessGroup = SINGLE_PROCESS
 
     def unwatched(self) -> "Run":
+        """Return the same run without the callback after each epoch."""
         return replace(self, watch=None)
 
     def in_brief(self) -> "Run":
-        """For a part of a larger job: progress bars, but no lines."""
+        """Return the run for a step of a larger job: progress bars, but no lines or callbacks."""
         return replace(self, watch=None, keep=lambda _, __: None, speaks=False)
 
     def say(self, text: str) -> None:
+        """Print a line of progress, if progress is shown."""
         if self.console and self.speaks:
             self.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
     @contextmanager
     def bar(self, label: str) -> Iterator[Callable[[float], None]]:
-        """Yields a function that moves a passing progress bar on by a fraction of its length."""
+        """Show a transient progress bar, and yield a function that advances it by a fraction."""
         if not self.console or not (self.console.is_terminal or self.console.is_jupyter):
             yield lambda _: None
             return
@@ -64,7 +69,7 @@ class Run:
 
 
 def console_for(progress: bool | None) -> "Console | None":
-    """Unless told, progress is shown where a person is likely to be watching."""
+    """Return the console for progress, or None. The default is a terminal or a notebook."""
     if optional(yes_or_no)("progress", progress) is False:
         return None
     from rich.console import Console
@@ -74,6 +79,7 @@ def console_for(progress: bool | None) -> "Console | None":
 
 
 def thread_count(threads: int | None) -> int:
+    """Return the checked number of threads, or all usable cores for None."""
     return _check_threads("threads", threads) or usable_cores()
 
 
@@ -84,13 +90,14 @@ def running(
     progress: bool | None = None,
     distributed: bool = False,
 ) -> Iterator[Run]:
-    """A run as the caller's keywords describe it. In a team, only the first member speaks."""
-    console, gpu = console_for(progress), device_named(device)
-    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if distributed else 1
-    threads = _check_threads("threads", threads) or max(1, usable_cores() // neighbours)
+    """Yield the run that the caller's keywords describe. Of several processes, rank 0 prints."""
+    console = console_for(progress)
+    gpu = device_named(device)
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if distributed else 1
+    threads = _check_threads("threads", threads) or max(1, usable_cores() // local_processes)
     with process_group(distributed, gpu) as group, memory_checked(gpu):
         run = Run(threads, None if group.rank else console, device=gpu, group=group)
         if gpu or distributed:
-            each = f" in each of {group.size} processes" * distributed
+            each = f" in each of {group.size} processes" if distributed else ""
             run.say(f"Training on {describe(gpu) if gpu else 'the CPU'}{each}")
         yield run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-_MOST_STEPS = 6
+_MAX_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,15 @@ def counts_around(usual: int, factor: int) -> Range:
     return Range(max(1, usual / factor), usual * factor, log=True, whole=True)
 
 
-def climb(figure_at: Callable[[float], float], start: float, factor: float) -> float:
-    """Multiply or divide `start` by `factor` for as long as the figure improves."""
+def climb(score_at: Callable[[float], float], start: float, factor: float) -> float:
+    """Return the best value found by scaling `start` by `factor` while its score improves."""
 
     def value(step: int) -> float:
         return float(f"{start * factor**step:.2g}")
 
-    figure = cache(lambda step: figure_at(value(step)))
-    best, direction = 0, 1 if figure(1) > figure(0) else -1
-    while abs(best) < _MOST_STEPS and figure(best + direction) > figure(best):
+    score = cache(lambda step: score_at(value(step)))
+    best = 0
+    direction = 1 if score(1) > score(0) else -1
+    while abs(best) < _MAX_STEPS and score(best + direction) > score(best):
         best += direction
     return value(best)

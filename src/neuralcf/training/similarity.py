@@ -1,4 +1,4 @@
-"""Spaces in which items are near each other."""
+"""Item-to-item similarity, and embeddings for models that have none of their own."""
 
 import numpy as np
 
@@ -17,12 +17,13 @@ _DIMENSIONS = 64
 
 
 def by_cosine(vectors: Floats) -> Scorer:
+    """Return a scorer of the cosines between these vectors."""
     units = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     return EmbeddingScorer(units, units)
 
 
 def by_shared_users(data: TrainingData) -> Scorer:
-    """The cosine of two items' sets of users, in which a busy user counts for less."""
+    """Return a scorer of the cosine of two items' sets of users. A busy user counts for less."""
     seen = data.seen
     values = np.repeat(np.maximum(seen.lengths, 1).astype(np.float32) ** -0.25, seen.lengths)
     norms = np.sqrt(bincount(seen.indices, data.n_items, np.square(values)), dtype=np.float32)
@@ -33,11 +34,12 @@ def by_shared_users(data: TrainingData) -> Scorer:
 
 
 def singular_vectors(data: TrainingData) -> dict[str, Floats]:
-    """A truncated SVD of who has what, each side with the root of the singular values."""
+    """Return user and item vectors from a truncated SVD, scaled by the singular values' roots."""
     from scipy.sparse import csr_array
     from scipy.sparse.linalg import svds
 
-    seen, shape = data.seen, (data.n_users, data.n_items)
+    seen = data.seen
+    shape = (data.n_users, data.n_items)
     matrix = csr_array((np.ones(len(seen.indices), np.float32), seen.indices, seen.indptr), shape)
     if min(shape) > 2 * _DIMENSIONS:
         start = np.random.default_rng(0).random(min(shape), np.float32)

@@ -1,4 +1,4 @@
-"""Asking and updating a model that has learned from a log without most of its crawlers' rows."""
+"""Scoring and updating a model that was trained without most of its crawlers' rows."""
 
 from dataclasses import replace
 from typing import Any

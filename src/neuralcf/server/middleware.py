@@ -1,4 +1,4 @@
-"""What every request passes first: the checks of host and token, and the clock."""
+"""The outermost ASGI middleware: host and token checks, common headers, and request timing."""
 
 import hmac
 import json
@@ -19,7 +19,7 @@ _PORT = re.compile(rb":[0-9]*$")
 
 
 def route_of(scope: Scope) -> str:
-    """A request's path within this application, without the prefix of a mount or a proxy."""
+    """Return a request's path in this application, without the prefix of a mount or a proxy."""
     path: str = scope["path"]
     root = scope.get("root_path")
     if root and f"{path}/".startswith(f"{root}/"):
@@ -30,6 +30,7 @@ def route_of(scope: Scope) -> str:
 async def send_json(
     send: Send, status: int, value: Any, more_headers: Mapping[str, str] | None = None
 ) -> None:
+    """Send a whole JSON response over ASGI."""
     body = json.dumps(value).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     if more_headers:
@@ -38,7 +39,9 @@ async def send_json(
     await send({"type": "http.response.body", "body": body})
 
 
-class Gate:
+class AccessMiddleware:
+    """Refuses requests with a wrong Host header or token, and times every request."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -48,7 +51,10 @@ class Gate:
         metrics: Metrics,
         watcher: Watcher,
     ) -> None:
-        self.app, self.token, self.routes, self.metrics = app, token, routes, metrics
+        self.app = app
+        self.token = token
+        self.routes = routes
+        self.metrics = metrics
         self.watcher = watcher
         self.hosts = None if hosts is None else {host.lower().encode() for host in hosts}
 
@@ -60,22 +66,26 @@ class Gate:
         route = route_of(scope)
         self.watcher.keep_watching()
 
-        async def noting(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+                status = message["status"]
+                message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
         try:
             self._check_access(route, dict(scope["headers"]))
-            await self.app(scope, receive, noting)
+            await self.app(scope, receive, send_with_headers)
         except HTTPException as error:
-            await send_json(noting, error.status_code, {"detail": error.detail}, error.headers)
+            await send_json(
+                send_with_headers, error.status_code, {"detail": error.detail}, error.headers
+            )
         finally:
             label = route if route in self.routes else "other"
             self.metrics.timer(label, status).observe(time.perf_counter() - started)
 
     def _check_access(self, route: str, headers: dict[bytes, bytes]) -> None:
+        """Raise a 400 for an unknown Host header, or a 401 for a missing or wrong token."""
         if route == "/health":  # A probe names the container's address, and learns nothing private.
             return
         # A web page can point a name of its own at loopback, but cannot change the Host header.
