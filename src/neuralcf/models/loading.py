@@ -9,8 +9,9 @@ from neuralcf.errors import ModelFileError, SettingError
 from neuralcf.locations import Location, label_of
 from neuralcf.models.base import Model, algorithm_of, trained_model
 from neuralcf.models.custom import Custom
+from neuralcf.models.fusion import Fusion
+from neuralcf.models.fusion.parts import parts_from_json
 from neuralcf.models.registry import MODELS
-from neuralcf.training.algorithm import Algorithm
 from neuralcf.training.saving import load_state
 
 
@@ -34,28 +35,33 @@ def load(
     known: list[type[Model]] = [*MODELS.values(), Custom, *classes]
     kinds = {kind.__name__: kind for kind in known}
     interaction = Custom(interaction=interaction).interaction
-    is_custom = False
+    has_custom = False
 
-    def algorithm_for(document: dict[str, Any]) -> Algorithm[Any]:
-        nonlocal is_custom
-        name, settings = document["model"], document["settings"]
+    def model_from(stored: dict[str, Any]) -> Model:
+        """Return the untrained model, or part of one, that a class's name and settings describe."""
+        nonlocal has_custom
+        name = stored["model"]
+        settings = stored["settings"]
         if name not in kinds:
             raise ModelFileError(
                 f"{label_of(path)} holds a {name}, which is no model of this release: if it is "
                 f"yours, open it in Python, with load(path, classes=[{name}])"
             )
-        if is_custom := issubclass(kinds[name], Custom):
+        if issubclass(kinds[name], Fusion):
+            settings = settings | {"parts": parts_from_json(settings["parts"], model_from)}
+        if issubclass(kinds[name], Custom):
+            has_custom = True
             if interaction is None:
                 raise ModelFileError(
                     f"{label_of(path)} has an interaction function of its own, and no file holds "
                     "code: open it in Python, with load(path, interaction=TheClass)"
                 )
             settings = settings | {"interaction": interaction}
-        return algorithm_of(kinds[name](**settings))
+        return kinds[name](**settings)
 
     is_mapped = bool(optional(yes_or_no)("memory_map", memory_map))
-    state, checksum = load_state(path, is_mapped, algorithm_for)
-    if interaction is not None and not is_custom:
+    state, checksum = load_state(path, is_mapped, lambda stored: algorithm_of(model_from(stored)))
+    if interaction is not None and not has_custom:
         raise SettingError(f"{label_of(path)} is no Custom model: leave interaction out")
     model: Model = trained_model(state, (path, checksum))
     return model

@@ -5,7 +5,15 @@ from typing import Any, TypeAlias
 
 from neuralcf.errors import SettingError
 from neuralcf.models.base import Model, clone
-from neuralcf.models.fusion.parts import USUAL as USUAL_PARTS
+from neuralcf.models.fusion import Fusion
+from neuralcf.models.fusion.parts import (
+    Part,
+    changed_part,
+    component_of,
+    given_settings,
+    named_parts,
+    settings_in_json,
+)
 from neuralcf.models.settings import fields_of
 from neuralcf.training.search import Dimension, Range
 
@@ -13,7 +21,10 @@ Space: TypeAlias = dict[str, Dimension]
 
 
 def space_of(model: Model, settled: dict[str, Any], fixed: Collection[str]) -> Space:
-    """`settled` has a value for each setting. A part's setting is named as `ease.l2`."""
+    """Return the values to search for each setting. A part's setting is named as `ease.l2`.
+
+    `settled` has each setting's value in the first trial, as a model file stores it.
+    """
     space: Space = {}
     for name, field in fields_of(type(model)).items():
         if field.setting.search and name not in fixed:
@@ -22,26 +33,35 @@ def space_of(model: Model, settled: dict[str, Any], fixed: Collection[str]) -> S
                 dimension = [one for one in dimension if _accepts(model, {name: one})]
             if isinstance(dimension, Range) or len(dimension) > 1:
                 space[name] = dimension
-    for part, settings in (settled.get("parts") or {}).items():
-        own = _own_settings(model, part)
-        for name, dimension in space_of(clone(USUAL_PARTS[part], **own), settings, own).items():
-            space[f"{part}.{name}"] = dimension
+    for part_name, part in _kept_parts(model, settled).items():
+        part_model = component_of(part_name, part).model
+        part_settled = settings_in_json(settled["parts"][part_name])
+        for name, dimension in space_of(part_model, part_settled, given_settings(part)).items():
+            space[f"{part_name}.{name}"] = dimension
     return space
 
 
 def changed(model: Model, settled: dict[str, Any], values: dict[str, Any]) -> Model:
-    """The model at a point of its space."""
+    """Return the model at a point of its space."""
     settings = {name: value for name, value in values.items() if "." not in name}
+    changes: dict[str, dict[str, Any]] = {}
     for name in sorted(values.keys() - settings.keys()):
-        parts = {part: _own_settings(model, part) for part in settled["parts"]}
-        part, _, setting = name.partition(".")
-        settings.setdefault("parts", parts)[part][setting] = values[name]
+        part_name, _, setting = name.partition(".")
+        changes.setdefault(part_name, {})[setting] = values[name]
+    if changes:
+        settings["parts"] = {
+            part_name: changed_part(part, changes.get(part_name, {}))
+            for part_name, part in _kept_parts(model, settled).items()
+        }
     return clone(model, **settings)
 
 
-def _own_settings(model: Model, part: str) -> dict[str, Any]:
-    parts = model.get_params()["parts"]
-    return dict(parts[part]) if isinstance(parts, dict) else {}
+def _kept_parts(model: Model, settled: dict[str, Any]) -> dict[str, Part]:
+    """Return the parts that a Fusion's first trial kept, as the user gave them."""
+    if not isinstance(model, Fusion):
+        return {}
+    given = named_parts(model.parts)
+    return {name: given.get(name, {}) for name in settled.get("parts") or {}}
 
 
 def _accepts(model: Model, settings: dict[str, Any]) -> bool:

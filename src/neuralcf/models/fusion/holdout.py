@@ -1,6 +1,6 @@
-"""The rows that the parts do not see at first, so that the heads can learn what they are worth.
+"""The rows that the components do not see at first, and that the rankers learn from.
 
-They have to resemble what the model will be asked. With times there are two questions: what someone
+They have to resemble what the model will be asked. With times there are two tasks: what someone
 takes `next`, perhaps in the same basket, and what people take in the `period` to come. Without
 times there is only the first: which other items belong with a history.
 """
@@ -15,20 +15,40 @@ from neuralcf.data.splits import newest_rows
 from neuralcf.errors import SettingError
 from neuralcf.training.validation import some_users
 
-_PERIOD_SHARE, _LONGEST_PERIOD = 0.08, 0.5  # Of the rows. Coarse times may need the longer.
-_MOST_RANDOM_ROWS, _ROWS_FOR_EACH = 3, 12
-_MOST_TARGETS = 30
-_FEWEST_USERS = 20  # With fewer, a head would learn noise.
-_LEAST_REPEATS = 0.01
+TASKS = ("next", "period")
+"""Each task has a ranker, whose weights are stored under the task's name."""
+
+_PERIOD_SHARE = 0.08  # Of the rows: enough to learn from, and little for the components to miss.
+_MAX_PERIOD_SHARE = 0.5  # Coarse times may need a longer period, but half must stay for training.
+# Without times, a long history can spare a few rows and still look like itself.
+_MAX_RANDOM_ROWS = 3
+_ROWS_PER_RANDOM_ROW = 12
+_MAX_TARGETS = 30  # Of one user, on average, so that a busy user's ranking group stays small.
+_MIN_USERS = 20  # With fewer, a ranker would learn noise.
+_MIN_REPEAT_SHARE = 0.01  # Of the targets. Fewer repeats are too few to learn their features from.
+
+
+class HoldoutTask(NamedTuple):
+    """What one ranker learns from. `targets` and `excluded` have a row for each of `users`."""
+
+    users: Codes
+    targets: CSR
+    """The items to rank high."""
+    excluded: CSR
+    """The items that are never negatives."""
+    has_repeats: bool
+    """People take things again, so a user's own items can be targets and negatives."""
+    has_held_out_row: Array
+    """Marks every user of the log who has a held-out row, among `users` or not."""
 
 
 def hold_out(events: Interactions, horizon: str, random: np.random.Generator) -> dict[str, Array]:
-    """For each question, marks on the rows that answer it."""
-    period = None if horizon == "next" else _period(events)
+    """Return a mask of the held-out rows for each task."""
+    period = None if horizon == "next" else _last_period(events)
     if horizon == "period":
         if period is None:
             raise SettingError(
-                f'horizon "period" needs times, and {_FEWEST_USERS} users with rows both before '
+                f'horizon "period" needs times, and {_MIN_USERS} users with rows both before '
                 "and in the log's last period"
             )
         return {"period": period}
@@ -39,30 +59,36 @@ def hold_out(events: Interactions, horizon: str, random: np.random.Generator) ->
     return {"next": _newest(events, ~period, random), "period": period}
 
 
-def _period(events: Interactions) -> Array | None:
-    """Everyone's latest rows go, or the signals of what is popular lately would see the future."""
+def _last_period(events: Interactions) -> Array | None:
+    """Mark the log's latest rows, or return None if too few users have rows on both sides.
+
+    Every user's are marked, or the features of what is popular lately would see the future.
+    """
     if not events.has_order:
         return None
     shares = np.cumsum(bincount(events.moments, len(events.clock))[::-1])[::-1] / len(events)
-    period = (shares <= np.clip(shares[-1], _PERIOD_SHARE, _LONGEST_PERIOD))[events.moments]
+    period = (shares <= np.clip(shares[-1], _PERIOD_SHARE, _MAX_PERIOD_SHARE))[events.moments]
     later = bincount(events.users[period], events.n_users)
     returning = np.count_nonzero((later > 0) & (later < events.by_user.lengths))
-    return period if returning >= _FEWEST_USERS else None
+    return period if returning >= _MIN_USERS else None
 
 
 def _newest(events: Interactions, among: Array, random: np.random.Generator) -> Array:
-    """Each user's newest row of those that `among` marks, which are the older, and its copies."""
-    counts, users = bincount(events.users[among], events.n_users), events.users
-    newest, same = newest_rows(events, random, among), (counts > 1)[users]
+    """Mark each user's newest row, and its duplicates, `among` the older rows of the log."""
+    users = events.users
+    counts = bincount(users[among], events.n_users)
+    newest = newest_rows(events, random, among)
+    held = (counts > 1)[users]
     for column in events.items, events.moments:
-        same &= column == column[newest][users]
-    return some_users(events, same, random)
+        held &= column == column[newest][users]
+    return some_users(events, held, random)
 
 
 def _random_rows(events: Interactions, random: np.random.Generator) -> Array:
-    """A few rows of each user. Half of the users lose every row of those items, making them new."""
-    counts, users = np.bincount(events.users), events.users
-    wanted = np.clip(counts // _ROWS_FOR_EACH, counts > 1, _MOST_RANDOM_ROWS)
+    """Mark a few rows of each user. Half the users lose all rows of those items, which are new."""
+    users = events.users
+    counts = np.bincount(users)
+    wanted = np.clip(counts // _ROWS_PER_RANDOM_ROW, counts > 1, _MAX_RANDOM_ROWS)
     held = np.empty(len(events), bool)
     ends = np.cumsum(counts) - counts + wanted
     order = random.permutation(len(events))
@@ -72,37 +98,29 @@ def _random_rows(events: Interactions, random: np.random.Generator) -> Array:
     return np.asarray(held | whole)
 
 
-class Question(NamedTuple):
-    """For each user, the items to rank high and the items that are no rivals to them."""
-
-    users: Codes
-    targets: CSR
-    barred: CSR
-    repeating: bool
-    """People take things again, so their own items compete too."""
-    answered: Array
-    """Marks every user who has a held-out row, chosen for the question or not."""
-
-
-def questions_of(
+def holdout_tasks(
     events: Interactions, rest: Interactions, held: dict[str, Array], random: np.random.Generator
-) -> dict[str, Question]:
-    """Those that enough users answer."""
-    questions, n_items = {}, events.n_items
+) -> dict[str, HoldoutTask]:
+    """Return the tasks that have enough users. `rest` is the log without the `held` rows."""
+    tasks = {}
     # A basket holds an item once, so `next` would learn that nothing recent is ever taken again.
-    takes_repeats = "period" if "period" in held else "next"
+    learns_repeats = "period" if "period" in held else "next"
     for name, rows in held.items():
-        asked = some_users(events, rows & (rest.seen.lengths > 0)[events.users], random)
-        answers = events.masked(asked).seen
-        again = rest.seen.has(answers.rows, answers.indices, n_items)
-        repeating = name == takes_repeats and bool(again.sum() > _LEAST_REPEATS * len(again))
-        sampled = random.random(len(again)) * answers.lengths[answers.rows] < _MOST_TARGETS
-        targets = answers.where(sampled & (repeating | ~again))
+        used_rows = some_users(events, rows & (rest.seen.lengths > 0)[events.users], random)
+        pairs = events.masked(used_rows).seen
+        is_repeat = rest.seen.has(pairs.rows, pairs.indices, events.n_items)
+        repeats_are_common = bool(is_repeat.sum() > _MIN_REPEAT_SHARE * len(is_repeat))
+        has_repeats = name == learns_repeats and repeats_are_common
+        sampled = random.random(len(is_repeat)) * pairs.lengths[pairs.rows] < _MAX_TARGETS
+        targets = pairs.where(sampled & (has_repeats | ~is_repeat))
         users = np.flatnonzero(targets.lengths).astype(np.int32)
-        if len(users) >= _FEWEST_USERS:
-            answered = np.bincount(events.users[rows], minlength=events.n_users) > 0
-            barred = answers if repeating else events.seen
-            questions[name] = Question(
-                users, targets.take(users), barred.take(users), repeating, answered
+        if len(users) >= _MIN_USERS:
+            excluded = pairs if has_repeats else events.seen
+            tasks[name] = HoldoutTask(
+                users=users,
+                targets=targets.take(users),
+                excluded=excluded.take(users),
+                has_repeats=has_repeats,
+                has_held_out_row=np.bincount(events.users[rows], minlength=events.n_users) > 0,
             )
-    return questions
+    return tasks

@@ -1,34 +1,43 @@
-"""NCF's interaction layers over the scores of pre-trained parts."""
+"""Fusion's settings, and its fit from end to end."""
 
 import time
-from collections import ChainMap
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
-from neuralcf.arrays import Array, Floats, Weights
-from neuralcf.checks import one_of, refuse, several, whole
+from neuralcf.arrays import Floats, Weights
+from neuralcf.checks import whole
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder
 from neuralcf.engines.cpu.sampling import new_key
 from neuralcf.engines.logistic import fit_logistic
 from neuralcf.engines.scorer import Scorer
-from neuralcf.errors import SettingError
-from neuralcf.extras import import_extra
-from neuralcf.models.base import Model, algorithm_of
-from neuralcf.models.fusion import parts as part_models
-from neuralcf.models.fusion.head import HeadSearch, choose_parts, plain_blend
-from neuralcf.models.fusion.holdout import Question, hold_out, questions_of
-from neuralcf.models.fusion.parts import Trained
-from neuralcf.models.fusion.scoring import evidence_of, fusion_scorer, heads_in, is_shortlisted
-from neuralcf.models.fusion.signals import repeats_of, signals_of
-from neuralcf.models.fusion.sizing import sized, usual_parts
+from neuralcf.models.base import Model, clone, saved_settings
+from neuralcf.models.fusion import features, ranker
+from neuralcf.models.fusion.candidates import (
+    candidate_generator,
+    candidate_source,
+    needs_candidates,
+)
+from neuralcf.models.fusion.components import PRESETS, Component, TrainedComponent
+from neuralcf.models.fusion.holdout import HoldoutTask, hold_out, holdout_tasks
+from neuralcf.models.fusion.parts import (
+    Parts,
+    check_parts,
+    component_of,
+    copied_parts,
+    named_parts,
+    parts_to_json,
+    restored_part,
+    sized_part,
+)
+from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.models.settings import Setting
 from neuralcf.persistence.archive import prefixed, under
-from neuralcf.persistence.layout import require, require_floats
+from neuralcf.persistence.layout import require
 from neuralcf.text import table
 from neuralcf.training.algorithm import Algorithm, FitResult
 from neuralcf.training.delta import Delta
@@ -38,54 +47,39 @@ from neuralcf.training.validation import Validation
 if TYPE_CHECKING:
     import pandas as pd
 
-Parts: TypeAlias = Sequence[str] | dict[str, dict[str, Any]]
-
-
-def _check_parts(name: str, value: Any) -> Any:
-    """Names, or a mapping from each name to that part's own settings."""
-    names = several(one_of(list(part_models.USUAL)))(name, value)
-    if not isinstance(value, dict):
-        return names
-    if tuple(value) != names or not all(isinstance(settings, dict) for settings in value.values()):
-        refuse(name, value, "names, or a dict from lower-case names to dicts of settings")
-    return value
+_PARTS = Setting(
+    f"What Fusion is made of, some of: {', '.join(PRESETS)}. In Python, models too.",
+    check_parts,
+    to_json=parts_to_json,
+)
+_SHORTLIST = Setting(
+    "Score this many candidates a user, if there are "
+    f"{ScoringSpec.items_per_candidate} times as many items.",
+    whole(10),
+)
 
 
 class Fusion(Model):
     """The default model. It trains several parts, and learns on held-out rows how to weigh them.
 
-    `parts` names them by hand, or maps each name to settings; then none is dropped. With times,
-    `horizon` aims it at each user's `"next"` row, at the `"period"` to come, or at `"both"`.
+    `parts` chooses them by hand, and then none is dropped. It lists names and models, as in
+    `["ease", LightGCN()]`, or maps names to settings or to models. With times, `horizon` aims it at
+    each user's `"next"` row, at the `"period"` to come, or at `"both"`.
     """
 
-    parts: (
-        Annotated[
-            Parts,
-            Setting(
-                f"What Fusion is made of, some of: {', '.join(part_models.USUAL)}.", _check_parts
-            ),
-        ]
-        | None
-    ) = None
+    parts: Annotated[Parts, _PARTS] | None = None
     horizon: Annotated[
         Literal["both", "next", "period"], Setting("What Fusion aims at, where there are times.")
     ] = "both"
-    shortlist: (
-        Annotated[
-            int,
-            Setting(
-                "Score this many candidates a user, if there are 20 times as many items.", whole(10)
-            ),
-        ]
-        | None
-    ) = 1000
+    shortlist: Annotated[int, _SHORTLIST] | None = 1000
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._algorithm()._models(self.parts)
+        for name, part in named_parts(self.parts).items():
+            component_of(name, part)  # Checks the part's own settings.
 
     def _algorithm(self) -> "FusionAlgorithm":
-        return FusionAlgorithm(self)
+        return FusionAlgorithm(clone(self, parts=copied_parts(self.parts)), ScoringSpec())
 
     @property
     def contributions_(self) -> "pd.DataFrame":
@@ -100,168 +94,227 @@ class Fusion(Model):
 
 
 class FusionAlgorithm(Algorithm[Fusion]):
-    uses_weights = uses_time = uses_features = True
+    """A fit chooses the components and the `spec`, and `with_chosen` puts them in place."""
+
+    uses_weights = True
+    uses_time = True
+    uses_features = True
+
+    def __init__(self, settings: Fusion, spec: ScoringSpec) -> None:
+        super().__init__(settings)
+        self.spec = spec
+
+    def with_chosen(self, chosen: dict[str, Any]) -> "FusionAlgorithm":
+        require(isinstance(chosen["parts"], dict), "the list of parts")
+        given = named_parts(self.settings.parts)
+        parts = {
+            name: restored_part(given.get(name, {}), stored)
+            for name, stored in chosen["parts"].items()
+        }
+        spec = ScoringSpec.from_json(chosen["scoring"])
+        return FusionAlgorithm(clone(self.settings, parts=parts), spec)
+
+    @cached_property
+    def components(self) -> list[Component]:
+        """The components that `parts` names."""
+        parts = named_parts(self.settings.parts)
+        return [component_of(*named, self.settings.random_state) for named in parts.items()]
 
     def fit(self, events: Interactions, run: Run) -> FitResult:
         random = self.generator("Fusion")
         held = hold_out(events, self.settings.horizon, random)
-        marks = np.any(list(held.values()), axis=0)
-        validation = Validation.cut_from(events, random, marks, timed=True)
-        questions = questions_of(events, validation.rest, held, random) if validation else {}
-        trained, signals = {}, signals_of(events)
-        for name, model in self._first_models(events).items():
-            started, checked = time.perf_counter(), validation if questions else None
-            trained[name] = part_models.train(name, model, events, checked, run.in_brief())
+        is_held = np.any(list(held.values()), axis=0)
+        validation = Validation.cut_from(events, random, is_held, timed=True)
+        tasks = holdout_tasks(events, validation.rest, held, random) if validation else {}
+        tables, spec = features.feature_tables(events, self.spec)
+        data = self.training_data(events)
+
+        trained: dict[str, TrainedComponent] = {}
+        for component in self._components_for(events):
+            name = component.name
+            started = time.perf_counter()
+            trained[name] = component.train(
+                events, validation if tasks else None, spec, run.in_brief()
+            )
             run.say(f"Fusion: trained {name} in {time.perf_counter() - started:.1f} s")
-            blend = self._blend(trained, signals, self.training_data(events))
+            blend = self._equal_blend(trained.values(), tables, data, spec)
             run.keep(self, blend)
-        if not (validation and questions):
+        if not (validation and tasks):
             run.say("Fusion: too few users to learn from, so the parts count equally")
             return blend
 
-        heads, figure, report = self._learn_heads(trained, questions, validation.rest, run)
-        run.say(f"Fusion: NDCG@10 on the held-out rows is {figure:.4f}")
+        rankers, ndcg, report = self._train_rankers(trained, tasks, validation.rest, spec, run)
+        run.say(f"Fusion: NDCG@10 on the held-out rows is {ndcg:.4f}")
         run.say(table(list(report[0]), [list(row.values()) for row in report]))
         run.say("(NDCG@10 of a part alone, and of the rest without it; the loss that it saves)")
+
         run.say("Fusion: bringing the parts up to date with the held-out rows")
         trained = {row["part"]: trained[row["part"]] for row in report if row["kept"]}
-        for name in trained:  # Each trainer's memory is let go before the next part needs more.
+        for name in trained:  # Each trainer's memory is freed before the next component needs more.
             trained[name] = trained[name].finished()
-        weights, chosen = _joined(trained)
-        heads |= repeats_of(events) if "repeats" in heads else {}
-        chosen |= {"validation": figure, "contributions": report}
-        return FitResult(weights | signals | heads, blend.history, chosen)
+        weights = _weights_of(trained.values()) | tables | rankers | _repeats(events, tasks)
+        spec = features.with_scored_features(spec, _components_of(trained.values()), weights, data)
+        return FitResult(weights, blend.history, _chosen(trained.values(), spec, ndcg, report))
 
-    def _blend(
-        self, trained: dict[str, Trained], signals: Weights, data: TrainingData
-    ) -> FitResult:
-        """The parts as they are, counting equally."""
-        weights, chosen = _joined(trained)
-        scores = sum(part_models.score_count(n, p.model, data) for n, p in trained.items())
-        is_score = np.arange(scores + sum(map(len, signals.values()))) < scores
-        head = prefixed("next", plain_blend(is_score, self.generator("blend")))
-        history = [record for part in trained.values() for record in part.history]
-        chosen |= {"validation": None, "contributions": []}
-        return FitResult(weights | signals | head, history, chosen)
+    def _components_for(self, events: Interactions) -> list[Component]:
+        """Return the components to train on a log, each at the size that suits it."""
+        parts = named_parts(self.settings.parts)
+        if not parts:
+            parts = {name: {} for name, preset in PRESETS.items() if preset.is_default_for(events)}
+        for name, preset in PRESETS.items():
+            if preset.is_required_for(events):
+                parts.setdefault(name, {})
+        uses_candidates = needs_candidates(self.settings.shortlist, events.n_items, self.spec)
 
-    def _learn_heads(
+        def sizes(name: str) -> dict[str, Any]:
+            return PRESETS[name].size_for(events, uses_candidates)
+
+        components = [
+            component_of(name, sized_part(part, partial(sizes, name)), self.settings.random_state)
+            for name, part in parts.items()
+        ]
+        for component in components:
+            component.check_usable(events)
+        return components
+
+    def _equal_blend(
         self,
-        trained: dict[str, Trained],
-        questions: dict[str, Question],
+        trained: Collection[TrainedComponent],
+        tables: Weights,
+        data: TrainingData,
+        spec: ScoringSpec,
+    ) -> FitResult:
+        """Return a model of the components as they are, in which all scores count equally."""
+        weights = _weights_of(trained) | tables
+        spec = features.with_scored_features(spec, _components_of(trained), weights, data)
+        is_score = features.feature_owners(spec) != ""
+        weights |= prefixed("next", ranker.equal_blend(is_score, self.generator("blend")))
+        history = [record for one in trained for record in one.history]
+        return FitResult(weights, history, _chosen(trained, spec, None, []))
+
+    def _train_rankers(
+        self,
+        trained: dict[str, TrainedComponent],
+        tasks: dict[str, HoldoutTask],
         rest: Interactions,
+        spec: ScoringSpec,
         run: Run,
     ) -> tuple[Weights, float, list[dict[str, Any]]]:
-        """Returns their weights, their NDCG on the held-out rows, and a report on each part."""
-        repeating = any(question.repeating for question in questions.values())
-        heads = repeats_of(rest) if repeating else {}
-        (weights, chosen), signals = _joined(trained), signals_of(rest)
-        data, random = self.training_data(rest), self.generator("heads")
-        evidence, owners = self.with_chosen(chosen)._evidence(weights | signals | heads, data)
-        searches = {
-            name: HeadSearch.over(evidence, owners, name, question, new_key(random), run)
-            for name, question in questions.items()
-        }
-        needed = (
-            list(trained)
-            if self.settings.parts
-            else ["features", *["itemknn"] * bool(evidence.candidate_generator)]
-        )
-        figure, report = choose_parts(searches.values(), list(trained), needed)
-        for name, search in searches.items():
-            heads |= prefixed(name, search.fit([row["part"] for row in report if row["kept"]]))
-        if len(searches) > 1:
-            there, returned = rest.seen.lengths > 0, questions["period"].answered
-            heads["returning"] = fit_logistic(signals["user_signals"][:, there], returned[there])
-        return heads, figure, report
+        """Return the rankers' weights, their held-out NDCG, and a row on each component.
 
-    def _first_models(self, events: Interactions) -> dict[str, Algorithm[Any]]:
-        settings = _settings_of(self.settings.parts or usual_parts(events))
-        if events.features:
-            import_extra("torch", "torch")  # Now, and not after the other parts have trained.
-            settings.setdefault("features", {})
-        elif "features" in settings:
-            raise SettingError('the part "features" needs features of users, items or context')
-        is_large = is_shortlisted(self.settings.shortlist, events.n_items)
-        usual = {
-            name: sized(algorithm_of(part_models.USUAL[name]), events, is_large)
-            for name in settings
-        }
-        return self._models({name: usual[name] | own for name, own in settings.items()})
+        Every feature is computed from `rest`, so none has seen the rows that it is to predict.
+        """
+        components = _components_of(trained.values())
+        data = self.training_data(rest)
+        tables, _ = features.feature_tables(rest, spec)
+        weights = _weights_of(trained.values()) | tables | _repeats(rest, tasks)
+        spec = features.with_scored_features(spec, components, weights, data)
+        builder = self._feature_builder(components, weights, data, spec)
+        owners = features.feature_owners(spec)
 
-    def _models(self, parts: Parts | None) -> dict[str, Algorithm[Any]]:
-        return {
-            name: algorithm_of(part_models.USUAL[name]).with_settings(
-                **{"random_state": self.settings.random_state} | own
-            )
-            for name, own in _settings_of(parts).items()
-        }
+        random = self.generator("heads")
+        trainings = []
+        for name, task in tasks.items():
+            seed = new_key(random)
+            groups = ranker.collect_groups(builder, task, seed, run)
+            trainings.append(ranker.RankerTraining(name, groups, owners, seed, run.threads))
+
+        source = candidate_source(components, self.settings.shortlist, data.n_items, spec)
+        required = [
+            component.name
+            for component in components
+            if self.settings.parts or component is source or component.is_required_for(rest)
+        ]
+        ndcg, report = ranker.select_components(trainings, list(trained), required)
+        kept = [row["part"] for row in report if row["kept"]]
+        rankers: Weights = {}
+        for training in trainings:
+            rankers |= prefixed(training.task_name, training.fit(kept))
+        if len(tasks) > 1:
+            has_rows = rest.seen.lengths > 0
+            returned = tasks["period"].has_held_out_row[has_rows]
+            rankers["returning"] = fit_logistic(tables["user_features"][:, has_rows], returned)
+        return rankers, ndcg, report
 
     def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
-        """The parts and the signals take in the new rows. The heads stay as they are."""
-        weights = self._renewed(weights, delta, partial(part_models.update, run=run))
-        return weights | repeats_of(delta.events) if "repeats" in weights else weights
+        """The components and the features take in the new rows. The rankers stay as they are."""
+        weights = self._renewed(
+            weights, delta, lambda component, own: component.update(own, delta, self.spec, run)
+        )
+        if "repeats" in weights:
+            weights |= features.repeat_counts(delta.events)
+        return weights
 
     def grow(self, weights: Weights, delta: Delta) -> Weights:
-        return self._renewed(weights, delta, lambda _, model, *given: model.grow(*given))
+        return self._renewed(weights, delta, lambda component, own: component.grow(own, delta))
 
-    def _renewed(self, weights: Weights, delta: Delta, renew: Callable[..., Weights]) -> Weights:
-        weights = weights | signals_of(delta.events)
-        for name, model in self._models(self.settings.parts).items():
-            part = renew(name, model, under(name, weights), part_models.change_for(name, delta))
+    def _renewed(
+        self, weights: Weights, delta: Delta, renew: Callable[[Component, Weights], Weights]
+    ) -> Weights:
+        """Return the weights with new feature tables, and each component's from `renew`."""
+        tables, _ = features.feature_tables(delta.events, self.spec)
+        weights = weights | tables
+        for component in self.components:
+            name = component.name
+            renewed = renew(component, under(name, weights))
             weights = {key: one for key, one in weights.items() if not key.startswith(f"{name}.")}
-            weights |= prefixed(name, part)
+            weights |= prefixed(name, renewed)
         return weights
 
     def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
-        return fusion_scorer(self._evidence(weights, data)[0], weights, data)
+        builder = self._feature_builder(self.components, weights, data, self.spec)
+        return ranker.mixture_scorer(builder, weights, data, self.spec)
 
-    def _evidence(self, weights: Weights, data: TrainingData) -> tuple[FeatureBuilder, Array]:
-        return evidence_of(
-            self._models(self.settings.parts), self.settings.shortlist, weights, data
-        )
-
-    def _with_vectors(self, data: TrainingData) -> list[str]:
-        """The parts that have any, the most telling first."""
-        order = [*["features"] * ("item" in data.features), "ials", "mf", "history"]
-        return [name for name in order if name in _settings_of(self.settings.parts)]
+    def _feature_builder(
+        self, components: list[Component], weights: Weights, data: TrainingData, spec: ScoringSpec
+    ) -> FeatureBuilder:
+        candidates = candidate_generator(components, self.settings.shortlist, weights, data, spec)
+        return features.feature_builder(components, weights, data, spec, candidates)
 
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
-        return bool(self._with_vectors(data))
+        return any(component.embedding_priority(data) for component in self.components)
 
     def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
-        for name in self._with_vectors(data):
-            return self._models(self.settings.parts)[name].embeddings(
-                under(name, weights), data, side
-            )
-        return super().embeddings(weights, data, side)
+        if not self.embeddings_show_similarity(data):
+            return super().embeddings(weights, data, side)
+        best = max(self.components, key=lambda component: component.embedding_priority(data))
+        return best.algorithm.embeddings(under(best.name, weights), best.visible(data), side)
 
     def check(self, weights: Weights, data: TrainingData) -> None:
-        require(self.settings.parts and heads_in(weights), "the list of parts and heads")
-        models = self._models(self.settings.parts)
-        for name, model in models.items():
-            model.check(under(name, weights), part_models.known_to(name, data))
-        users, items = len(weights["user_signals"]), len(weights["item_signals"])
-        require(users >= 2, "user_signals")
-        shapes: dict[str, tuple[int, ...]]
-        shapes = {"user_signals": (users, data.n_users), "item_signals": (items, data.n_items)}
-        shapes |= {"returning": (users + 1,)} if len(heads_in(weights)) > 1 else {}
-        shapes |= {"repeats": data.seen.indices.shape} if "repeats" in weights else {}
-        require_floats(weights, shapes.items())
-        width = users + items + ("repeats" in weights) * (1 + bool(data.times))
-        width += sum(part_models.score_count(*part, data) for part in models.items())
-        for head in (under(name, weights) for name in heads_in(weights)):
-            hidden = len(head["hidden1_bias"])
-            shapes = {"hidden1_weight": (width, hidden), "hidden1_bias": (hidden,)}
-            shapes |= {"output_weight": (width + hidden,), "output_bias": (1,)}
-            require_floats(head, shapes.items())
+        for component in self.components:
+            component.algorithm.check(under(component.name, weights), component.visible(data))
+        features.check_features(self.components, weights, data, self.spec)
+        ranker.check_rankers(weights, self.spec)
 
 
-def _settings_of(parts: Parts | None) -> dict[str, dict[str, Any]]:
-    return dict(parts) if isinstance(parts, dict) else {name: {} for name in parts or ()}
+def _components_of(trained: Collection[TrainedComponent]) -> list[Component]:
+    return [one.component for one in trained]
 
 
-def _joined(trained: dict[str, Trained]) -> tuple[Weights, dict[str, Any]]:
-    """The parts' weights under their names, and their settings."""
-    weights = [prefixed(name, part.weights) for name, part in trained.items()]
-    settings = {name: part.model.settings.get_params() for name, part in trained.items()}
-    return dict(ChainMap(*weights)), {"parts": settings}
+def _weights_of(trained: Collection[TrainedComponent]) -> Weights:
+    """Return the weights of all components, each under its name."""
+    weights: Weights = {}
+    for one in trained:
+        weights |= prefixed(one.component.name, one.weights)
+    return weights
+
+
+def _repeats(events: Interactions, tasks: dict[str, HoldoutTask]) -> Weights:
+    """Return the counts behind the repeat features, if a ranker learns from repeats."""
+    has_repeats = any(task.has_repeats for task in tasks.values())
+    return features.repeat_counts(events) if has_repeats else {}
+
+
+def _chosen(
+    trained: Collection[TrainedComponent],
+    spec: ScoringSpec,
+    ndcg: float | None,
+    report: list[dict[str, Any]],
+) -> dict[str, Any]:
+    """Return what a fit has decided, as `chosen_` shows it and `with_chosen` takes it."""
+    return {
+        "parts": {one.name: saved_settings(one.model) for one in _components_of(trained)},
+        "scoring": spec.to_json(),
+        "validation": ndcg,
+        "contributions": report,
+    }

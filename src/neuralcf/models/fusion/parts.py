@@ -1,149 +1,144 @@
-"""The models that Fusion is made of: how each is set, trained, brought up to date and asked."""
+"""The setting `parts`: the forms that it takes, their components, and how a file stores them.
 
-from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+`parts` is a list of names and models, or a dict from names to settings or to models. This is the
+only module that tells those forms apart.
+"""
 
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any, TypeAlias
 
-from neuralcf.arrays import CSR, Weights
-from neuralcf.data.ids import IdMap
-from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.history.kernels import shuffled
-from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights
-from neuralcf.engines.cpu.threads import in_parallel, weighted_spans
-from neuralcf.engines.scorer import Scorer
-from neuralcf.models.base import Model
-from neuralcf.models.ease import EASE
-from neuralcf.models.fusion.sizing import effort_for
-from neuralcf.models.history import History
-from neuralcf.models.ials import IALS
-from neuralcf.models.item_knn import ItemKNN
-from neuralcf.models.mf import MF
-from neuralcf.models.neighbours import NeighbourAlgorithm
-from neuralcf.models.neumf import NeuMF
-from neuralcf.training.algorithm import Algorithm
-from neuralcf.training.delta import Delta
-from neuralcf.training.epochs import train_to_best_epoch
-from neuralcf.training.feature_tables import bare
-from neuralcf.training.run import Record, Run
-from neuralcf.training.validation import Validation
+from neuralcf.checks import one_of, refuse, several
+from neuralcf.models.base import Model, clone, saved_settings
+from neuralcf.models.fusion.components import PRESETS, Component, component_for
+from neuralcf.models.fusion.holdout import TASKS
+from neuralcf.models.settings import fields_of
+from neuralcf.models.single_models import SINGLE_MODELS
+from neuralcf.training.crawlers import CRAWLERS
 
-_EASE = EASE(dropout=0.33, user_damping=0.5, max_items=6_000)
-USUAL: dict[str, Model] = {
-    "ease": _EASE,
-    "itemknn": ItemKNN(),
-    "nearby": _EASE,
-    "ials": IALS(factors=192, epochs=6, popularity_exponent=None),
-    "mf": MF(batch_size=1024, learning_rate=0.003, epochs=15, patience=2),
-    "history": History(epochs=20),
-    "neumf": NeuMF(),
-    "features": MF(epochs=10, patience=2),
-}
-"""Each part as Fusion sets it. The epochs are capped to bound the time of a fit."""
-RECENT_DECAYS = (0.5, 0.9)
-_STRETCH = 20
-_EFFORT_FOR_SEARCHES = 0.5
-_CHEAP_ROWS = 100_000  # Below this, starting over costs next to nothing.
-_ROWS_A_JOB = 1 << 18
+Part: TypeAlias = dict[str, Any] | Model
+"""Changes to the settings of the preset that has the part's name, or else a model."""
+Parts: TypeAlias = Sequence[str | Model] | Mapping[str, Part]
+
+# Other weights are stored under these names, or they stand for a preset that is no plain model.
+_RESERVED = sorted({*TASKS, CRAWLERS, *PRESETS.keys() - SINGLE_MODELS.keys()})
 
 
-def known_to(name: str, data: TrainingData) -> TrainingData:
-    """Only the part called "features" is told of them."""
-    return replace(data, features={}) if data.features and name != "features" else data
+def check_parts(setting: str, parts: Any) -> Any:
+    """Return `parts` as a tuple or a dict, or raise `SettingError`."""
+    if not isinstance(parts, dict):
+        return several(_check_listed)(setting, parts)
+    several(lambda *_: None)(setting, parts)
+    for name, part in parts.items():
+        if isinstance(part, Model):
+            _check_listed(f"each of {setting}", part)
+            if not isinstance(name, str) or not name.isidentifier() or name in _RESERVED:
+                wanted = f"letters, digits and underscores, and none of {', '.join(_RESERVED)}"
+                refuse(f"the name of a model in {setting}", name, wanted)
+        elif _check_listed(f"each of {setting}", name) != name or not _is_settings(part):
+            refuse(setting, parts, "a list, or a dict from lower-case names to settings or models")
+    return parts
 
 
-def score_count(name: str, model: Algorithm[Any], data: TrainingData) -> int:
-    """With times, a neighbour model also scores recent histories; `nearby` scores only those."""
-    if data.times is None or not isinstance(model, NeighbourAlgorithm):
-        return 1
-    return len(RECENT_DECAYS) + (name != "nearby")
+def _is_settings(part: Any) -> bool:
+    return isinstance(part, dict) and all(isinstance(key, str) for key in part)
 
 
-def scorers_of(
-    name: str,
-    model: Algorithm[Any],
-    weights: Weights,
-    data: TrainingData,
-    history_weights: list[HistoryWeights],
-) -> list[Scorer]:
-    """`voters` are the whole histories and then, with times, the recent ones."""
-    if not isinstance(model, NeighbourAlgorithm):
-        return [model.scorer(weights, known_to(name, data))]
-    return [
-        model.scorer_over(rows, weights)
-        for rows in history_weights[-score_count(name, model, data) :]
-    ]
+def _check_listed(setting: str, part: Any) -> str | Model:
+    if isinstance(part, str):
+        return one_of(list(PRESETS))(setting, part)
+    if not isinstance(part, Model):
+        refuse(setting, part, 'a name such as "ease", or a model such as EASE()')
+    if any(field.setting.check is check_parts for field in fields_of(type(part)).values()):
+        refuse(setting, part, "a model that has no parts of its own")
+    return part
 
 
-@dataclass(frozen=True)
-class Trained:
-    """A part that has learned from all but the held-out rows."""
-
-    model: Algorithm[Any]
-    weights: Weights
-    history: list[Record]
-    finish: Callable[[], Weights] | None
-    """Learns the held-out rows too."""
-
-    def finished(self) -> "Trained":
-        return replace(self, weights=self.finish(), finish=None) if self.finish else self
-
-
-def train(
-    name: str, model: Algorithm[Any], events: Interactions, validation: Validation | None, run: Run
-) -> Trained:
-    if name != "features" and events.features:
-        events, validation = bare(events), copy(validation)
-        if validation:
-            validation.rest = bare(validation.rest)
-    # Validation ranks for users, and `nearby` is trained on stretches. On a large log, a search
-    # for iALS's settings would take longer than all of its training.
-    searches = name != "nearby" and (name != "ials" or effort_for(events) > _EFFORT_FOR_SEARCHES)
-    model = model.with_settings(**model.resolve(events, validation if searches else None, run))
-    if model.is_iterative:
-        rest = validation.rest if validation and model.settings.patience is None else events
-        loop = train_to_best_epoch(model, rest, validation, run)
-
-        def close() -> Weights:
-            if validation:
-                loop.close(events, afresh=len(events) < _CHEAP_ROWS)
-            return loop.weights
-
-        return Trained(model, loop.weights, loop.history, close)
-
-    def fit(rows: Interactions) -> Weights:
-        rows = _stretches(rows, model.generator(name), run) if name == "nearby" else rows
-        return model.fit(rows, run).weights
-
-    weights = fit(validation.rest if validation else events)
-    return Trained(model, weights, [], partial(fit, events) if validation else None)
+def named_parts(parts: Parts | None) -> dict[str, Part]:
+    """Return `parts` as a dict. A listed model is named for its class: `ease`, then `ease_2`."""
+    if isinstance(parts, Mapping):
+        return dict(parts)
+    named: dict[str, Part] = {}
+    for part in parts or ():
+        if isinstance(part, str):
+            named[part] = {}
+        else:
+            taken = [*named, *_RESERVED, *(parts or ())]
+            stem = type(part).__name__.lower()
+            names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+            named[next(name for name in names if name not in taken)] = part
+    return named
 
 
-def change_for(name: str, delta: Delta) -> Delta:
-    return delta.bare() if delta.after.features and name != "features" else delta
+def component_of(name: str, part: Part, random_state: int = 0) -> Component:
+    """Return a part's component. It has Fusion's seed, unless it sets its own."""
+    settings = {"random_state": random_state} | given_settings(part)
+    component = component_for(name, part) if isinstance(part, Model) else PRESETS[name]
+    return component.with_settings(**settings)
 
 
-def update(name: str, model: Algorithm[Any], weights: Weights, delta: Delta, run: Run) -> Weights:
-    if name == "nearby":
-        return model.fit(_stretches(delta.events, model.generator(name), run), run).weights
-    return model.update(weights, delta, run)
+def given_settings(part: Part) -> dict[str, Any]:
+    """Return the settings that the user chose: for a model, those that are not its defaults."""
+    if not isinstance(part, Model):
+        return dict(part)
+    fields = fields_of(type(part))
+    return {
+        name: value for name, value in part.get_params().items() if value != fields[name].default
+    }
 
 
-def _stretches(events: Interactions, random: np.random.Generator, run: Run) -> Interactions:
-    """Overlapping runs of each user's rows, each as a user: what goes together in time."""
-    everyone = shuffled(events.timeline, random)
+def changed_part(part: Part, changes: dict[str, Any]) -> Part:
+    """Return a part with some settings changed, in the form that it had."""
+    return clone(part, **changes) if isinstance(part, Model) else part | changes
 
-    def cut(users: slice) -> CSR:
-        lists = everyone.take(np.arange(users.start, users.stop))
-        place = np.arange(len(lists.indices)) - np.repeat(lists.indptr[:-1], lists.lengths)
-        begins = [(place == 0) | (place % _STRETCH == shift) for shift in (0, _STRETCH // 2)]
-        runs = np.cumsum(np.concatenate(begins)) - 1
-        keys = runs * events.n_items + np.tile(lists.indices, 2)
-        return CSR.of_keys(keys, runs.max(initial=-1) + 1, events.n_items)
 
-    seen = CSR.joined(in_parallel(cut, weighted_spans(everyone.lengths, _ROWS_A_JOB), run.threads))
-    return Interactions(seen.rows, seen.indices, IdMap(np.arange(seen.size)), events.item_ids)
+def sized_part(part: Part, sizes: Callable[[], dict[str, Any]]) -> Part:
+    """Return a preset's part with `sizes` for what the user left open. A model stays as it is."""
+    return part if isinstance(part, Model) else sizes() | part
+
+
+def restored_part(part: Part, stored: dict[str, Any]) -> Part:
+    """Return a part with the settings that a fit stored for it."""
+    if not isinstance(part, Model):
+        return stored
+    # An unchanged setting keeps its value, since the stored form of code is only a name.
+    given = saved_settings(part)
+    return clone(part, **{name: value for name, value in stored.items() if value != given[name]})
+
+
+def copied_parts(parts: Parts | None) -> Any:
+    """Return `parts` with untrained copies of its models, which no later change can reach."""
+    return _mapped(parts, lambda part: part if isinstance(part, str) else changed_part(part, {}))
+
+
+def parts_to_json(parts: Parts | None) -> Any:
+    """Return `parts` as a file stores it: each model becomes its class's name and its settings."""
+
+    def stored(part: Any) -> Any:
+        if isinstance(part, Model):
+            return {"model": type(part).__name__, "settings": saved_settings(part)}
+        return part
+
+    return _mapped(parts, stored)
+
+
+def parts_from_json(stored: Any, model_from: Callable[[dict[str, Any]], Model]) -> Any:
+    """Return the `parts` that a file stores. `model_from` builds each model in it."""
+    return _mapped(stored, lambda part: model_from(part) if _is_stored_model(part) else part)
+
+
+def settings_in_json(stored_part: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings of one value of a stored dict of parts."""
+    return dict(stored_part["settings"]) if _is_stored_model(stored_part) else stored_part
+
+
+def _is_stored_model(part: Any) -> bool:
+    return isinstance(part, dict) and part.keys() == {"model", "settings"}
+
+
+def _mapped(parts: Any, change: Callable[[Any], Any]) -> Any:
+    if parts is None:
+        return None
+    if isinstance(parts, Mapping):
+        return {name: change(part) for name, part in parts.items()}
+    return tuple(map(change, parts))

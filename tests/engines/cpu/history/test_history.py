@@ -9,7 +9,7 @@ import torch
 from neuralcf.arrays import CSR
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder
 from neuralcf.engines.cpu.fusion.ranker_trainer import RankerTrainer, RankingGroups, ranking_groups
-from neuralcf.engines.cpu.fusion.scoring import Expert, FusionScorer
+from neuralcf.engines.cpu.fusion.scoring import FusionScorer, Ranker
 from neuralcf.engines.cpu.history.kernels import Examples
 from neuralcf.engines.cpu.history.network import HistoryScorer
 from neuralcf.engines.cpu.history.trainer import Batch, HistoryTrainer, _negatives
@@ -179,7 +179,7 @@ def test_fusion_scores_with_one_head_and_with_two():
     random, users = np.random.default_rng(3), np.arange(3, dtype=np.int32)
     evidence, features = evidence_and_features(random)
     heads, shares = [head_weights(4, random) for _ in range(2)], random.random((2, 3), np.float32)
-    experts = [Expert.of(heads[n], lambda _, n=n: shares[n], True) for n in range(2)]
+    experts = [Ranker.of(heads[n], lambda _, n=n: shares[n], True) for n in range(2)]
     scores = np.array(
         [FusionHead(head)(features.flatten(0, 1)).view(3, -1).tolist() for head in heads]
     )

@@ -1,4 +1,4 @@
-"""What Fusion's head is told about each pair: the parts' scores, and plain signals."""
+"""Building the feature matrix that Fusion's rankers read."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,67 +13,77 @@ from neuralcf.engines.cpu.simd.vector import WIDTH, asinh, load, splat, store, t
 from neuralcf.engines.scorer import Scorer
 from neuralcf.timeline import Histories
 
-_PAIRS_A_JOB = 1 << 17
+_PAIRS_PER_JOB = 1 << 17  # Keeps a job's feature matrix to about 10 MB.
 
 
-class StandIn(NamedTuple):
-    """Where an id has no rows, only one score means anything, and it is given for all of them."""
+class ColdFallback(NamedTuple):
+    """For a user or an item without rows, one score replaces the others, which mean nothing."""
 
     score: int
+    """Its index in `FeatureBuilder.scores`."""
     cold_users: Array
     cold_items: Array
 
 
 class FeatureBuilder(NamedTuple):
+    """Computes the features of pairs of a user and an item, in the order of its first four fields.
+
+    A user's pool is the items that are ranked for them: their candidates, or else all items.
+    """
+
     scores: Sequence[Scorer]
     """Each is standardised over a user's pool, and then squashed."""
-    pair_signals: Sequence[Scorer]
-    item_signals: Floats
-    user_signals: Floats
-    signals_of: Callable[[Histories], Floats]
-    """The user signals of guests."""
+    pair_features: Sequence[Scorer]
+    """Each is passed through `log1p`."""
+    item_features: Floats
+    """A row for each feature, and a column for each item."""
+    user_features: Floats
+    """A row for each feature, and a column for each user."""
+    user_features_of: Callable[[Histories], Floats]
+    """Computes the user features of cold-start users."""
     candidate_generator: CandidateGenerator | None
-    stand_in: StandIn | None = None
+    cold_fallback: ColdFallback | None = None
 
-    def for_cold_start(self, guests: Histories) -> "FeatureBuilder":
+    def for_cold_start(self, histories: Histories) -> "FeatureBuilder":
+        """Return a builder whose user `n` is known only by history `n`."""
         return self._replace(
-            scores=[scorer.for_cold_start(guests) for scorer in self.scores],
-            pair_signals=[scorer.for_cold_start(guests) for scorer in self.pair_signals],
-            user_signals=self.signals_of(guests),
+            scores=[scorer.for_cold_start(histories) for scorer in self.scores],
+            pair_features=[scorer.for_cold_start(histories) for scorer in self.pair_features],
+            user_features=self.user_features_of(histories),
             candidate_generator=self.candidate_generator
-            and self.candidate_generator.for_cold_start(guests),
-            stand_in=self.stand_in and self.stand_in._replace(cold_users=guests.seen.lengths == 0),
+            and self.candidate_generator.for_cold_start(histories),
+            cold_fallback=self.cold_fallback
+            and self.cold_fallback._replace(cold_users=histories.seen.lengths == 0),
         )
 
     @property
     def n_items(self) -> int:
-        return int(self.item_signals.shape[1])
+        return int(self.item_features.shape[1])
 
     @property
     def width(self) -> int:
-        return len([*self.scores, *self.pair_signals, *self.item_signals, *self.user_signals])
+        """The number of features."""
+        return len([*self.scores, *self.pair_features, *self.item_features, *self.user_features])
 
     @property
-    def users_a_job(self) -> int:
-        return max(
-            8,
-            _PAIRS_A_JOB
-            // (self.candidate_generator.size if self.candidate_generator else self.n_items),
-        )
+    def users_per_job(self) -> int:
+        """How many users to build one matrix for. A few at least, to share each call's cost."""
+        pool_size = self.candidate_generator.size if self.candidate_generator else self.n_items
+        return max(8, _PAIRS_PER_JOB // pool_size)
 
     def pool(self, users: Codes) -> CSR:
-        """The sorted items that stand for the catalogue."""
-        return (
-            self.candidate_generator.pick(users)
-            if self.candidate_generator
-            else everything(users, self.n_items)
-        )
+        """Return each user's pool, sorted."""
+        if self.candidate_generator:
+            return self.candidate_generator.pick(users)
+        return all_items(users, self.n_items)
 
-    def sheet(self, users: Codes, pool: CSR, wanted: CSR | None = None) -> "FeatureMatrix":
-        """The features of each user's pool, and of the `wanted` items if they may lie outside."""
-        who, items = users, pool
+    def build(self, users: Codes, pool: CSR, wanted: CSR | None = None) -> "FeatureMatrix":
+        """Return the features of each user's pool, and of `wanted` items that may lie outside."""
+        who = users
+        items = pool
         if self.candidate_generator and wanted:
-            who, items = np.tile(users, 2), CSR.joined([pool, wanted])
+            who = np.tile(users, 2)
+            items = CSR.joined([pool, wanted])
         count = len(items.indices)
         features = np.empty((self.width, count + WIDTH), np.float32)
         features[:, count:] = 0
@@ -88,26 +98,30 @@ class FeatureBuilder(NamedTuple):
 
         for scorer in self.scores:
             _standardise(fill(next(rows), scorer), items.indptr, len(users))
-        if self.stand_in:
-            score, cold_users, cold_items = self.stand_in
+        if self.cold_fallback:
+            score, cold_users, cold_items = self.cold_fallback
             cold = np.flatnonzero(
                 np.repeat(cold_users[who], items.lengths) | cold_items[items.indices]
             )
             features[: len(self.scores), cold] = features[score, cold]
-        for scorer in self.pair_signals:
-            np.log1p(row := fill(next(rows), scorer), out=row)
-        for signal in self.item_signals:
-            signal.take(items.indices, out=next(rows), mode="clip")
-        for signal in self.user_signals:
-            next(rows)[:] = np.repeat(signal[who], items.lengths)
+        for scorer in self.pair_features:
+            row = fill(next(rows), scorer)
+            np.log1p(row, out=row)
+        for values in self.item_features:
+            values.take(items.indices, out=next(rows), mode="clip")
+        for values in self.user_features:
+            next(rows)[:] = np.repeat(values[who], items.lengths)
         return FeatureMatrix(features, pool, items, self.n_items)
 
 
-def everything(users: Codes, n_items: int) -> CSR:
+def all_items(users: Codes, n_items: int) -> CSR:
+    """Return the whole catalogue as each user's list."""
     return CSR.of_rows(np.tile(np.arange(n_items, dtype=np.int32), (len(users), 1)))
 
 
 class FeatureMatrix(NamedTuple):
+    """The features of some users' items."""
+
     features: Floats
     """A row for each feature and a column for each of `items`, then a vector of spare columns."""
     pool: CSR
@@ -116,12 +130,13 @@ class FeatureMatrix(NamedTuple):
     n_items: int
 
     def in_pool(self, items: CSR) -> Array:
-        """The columns of items that are in their users' pools."""
+        """Return the columns of items that are in their users' pools."""
         keys = items.keys(self.n_items)
         is_whole = len(self.pool.indices) == self.pool.size * self.n_items
         return keys if is_whole else np.searchsorted(self.pool.keys(self.n_items), keys)
 
     def of_wanted(self, wanted: CSR) -> Array:
+        """Return the columns of the `wanted` items that the matrix was built with."""
         if self.items is self.pool:
             return self.in_pool(wanted)
         return np.arange(len(self.pool.indices), len(self.items.indices))
@@ -129,20 +144,31 @@ class FeatureMatrix(NamedTuple):
 
 @kernel
 def _standardise(scores: Floats, starts: Offsets, users: int) -> None:
-    """By each user's pool, which is the first of that user's lists. The row has room to spare."""
+    """Standardise each user's scores by those of their pool, then apply `asinh`, in place.
+
+    The first `users` lists are the pools. A vector's width past the end of `scores` is writable.
+    """
     values = address(scores)
     for user in range(users):
-        first, end = starts[user], starts[user + 1]
-        whole, origin = end - (end - first) % WIDTH, values[first]
-        sums = squares = splat(0.0)
+        first = starts[user]
+        end = starts[user + 1]
+        whole = end - (end - first) % WIDTH
+        origin = values[first]
+        sums = splat(0.0)
+        squares = splat(0.0)
         for at in range(first, whole, WIDTH):
             offsets = load(values + at) - origin  # So that no digits are lost to the mean.
-            sums, squares = sums + offsets, squares + offsets * offsets
-        mean, square = np.float64(total(sums)), np.float64(total(squares))
+            sums = sums + offsets
+            squares = squares + offsets * offsets
+        mean = np.float64(total(sums))
+        square = np.float64(total(squares))
         for at in range(whole, end):
-            mean, square = mean + (values[at] - origin), square + (values[at] - origin) ** 2
-        mean, square = mean / (end - first), square / (end - first)
-        variance, centre = square - mean * mean, np.float32(origin + mean)
+            mean += values[at] - origin
+            square += (values[at] - origin) ** 2
+        mean /= end - first
+        square /= end - first
+        variance = square - mean * mean
+        centre = np.float32(origin + mean)
         scale = np.float32(1 / np.sqrt(variance) if variance > 1e-20 else 0)
         for own in range(user, len(starts) - 1, users):
             for at in range(starts[own], starts[own + 1]):

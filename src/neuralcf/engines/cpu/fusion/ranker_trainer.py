@@ -1,4 +1,4 @@
-"""Training one of Fusion's heads by softmax, on the tower's own kernels."""
+"""Training one of Fusion's rankers by softmax, on the tower's own kernels."""
 
 from typing import NamedTuple
 
@@ -25,55 +25,67 @@ from neuralcf.engines.cpu.simd.memory import (
 from neuralcf.engines.cpu.simd.vector import WIDTH, exp, load, store
 from neuralcf.engines.network import Recipe
 
-_STRATA, _OUTSIDERS = 120, 16
+_STRATA = 120  # About 100 negatives for a user, with the top of the list taken whole.
+_OUTSIDERS = 16  # Negatives from outside the pool. They all score low, so a few will do.
 
 
 class RankingGroups(NamedTuple):
-    """For each user, rows of features: first the held-out items, then rivals."""
+    """For each user, rows of features: first the held-out items, then negatives."""
 
     starts: Offsets
+    """Where each user's rows begin, and then where the last one's end."""
     positives: Offsets
+    """How many held-out items each user has."""
     features: Floats
     corrections: Floats
-    """The log of how many items of the catalogue each rival stands for."""
+    """The log of how many items of the catalogue each negative stands for."""
 
     @classmethod
     def joined(cls, parts: "list[RankingGroups]") -> "RankingGroups":
+        """Return the groups of several sets of users as one."""
         lengths = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
-        columns: list[Array] = [np.concatenate([part[n] for part in parts]) for n in (1, 2, 3)]
-        return cls(np.cumsum(lengths), *columns)
+        return cls(
+            starts=np.cumsum(lengths),
+            positives=np.concatenate([part.positives for part in parts]),
+            features=np.concatenate([part.features for part in parts]),
+            corrections=np.concatenate([part.corrections for part in parts]),
+        )
 
 
 def ranking_groups(
-    evidence: FeatureBuilder, users: Codes, targets: CSR, barred: CSR, random: np.random.Generator
+    builder: FeatureBuilder, users: Codes, targets: CSR, excluded: CSR, random: np.random.Generator
 ) -> RankingGroups:
-    """Rivals stand for all items that are not `barred`, which include the targets.
+    """Return the features of each user's targets, and of a sample of negatives.
 
-    They are drawn from strata of a plain blend's ranking of the pool, which grow wider down the
-    list, and from the items outside the pool.
+    The sample stands for all items but the `excluded` ones, which include the targets. It is drawn
+    from strata of an equal blend's ranking of the pool, and from the items outside the pool.
     """
-    n_items, pool = evidence.n_items, evidence.pool(users)
-    inside = pool.union(barred, n_items) if evidence.candidate_generator else pool
+    n_items = builder.n_items
+    pool = builder.pool(users)
+    inside = pool.union(excluded, n_items) if builder.candidate_generator else pool
     outsiders = distinct_unseen(inside, _OUTSIDERS, n_items, new_key(random))
     outside = (n_items - inside.lengths) / np.maximum(outsiders.lengths, 1)
     wanted = targets.union(outsiders, n_items)
     is_target = targets.has(wanted.rows, wanted.indices, n_items)
-    sheet = evidence.sheet(users, pool, wanted)
+    matrix = builder.build(users, pool, wanted)
 
-    blend = sheet.features[: len(evidence.scores), : len(pool.indices)].sum(0)
-    ranked = best_of(blend, pool, n_items, int(pool.lengths.max()), excluded=barred).items
+    blend = matrix.features[: len(builder.scores), : len(pool.indices)].sum(0)
+    ranked = best_of(blend, pool, n_items, int(pool.lengths.max()), excluded=excluded).items
     ranks, sizes = _stratified_ranks((ranked >= 0).sum(1), random)
-    rivals = CSR.of_lengths((sizes > 0).sum(1), np.take_along_axis(ranked, ranks, 1)[sizes > 0])
+    negatives = CSR.of_lengths((sizes > 0).sum(1), np.take_along_axis(ranked, ranks, 1)[sizes > 0])
 
-    order = np.argsort(np.append(2 * wanted.rows + ~is_target, 2 * rivals.rows + 1), kind="stable")
-    columns = np.append(sheet.of_wanted(wanted), sheet.in_pool(rivals))[order]
+    order = np.argsort(
+        np.append(2 * wanted.rows + ~is_target, 2 * negatives.rows + 1), kind="stable"
+    )
+    columns = np.append(matrix.of_wanted(wanted), matrix.in_pool(negatives))[order]
     stand_for = np.append(np.where(is_target, 1, outside[wanted.rows]), sizes[sizes > 0])[order]
-    features, corrections = sheet.features[:, columns].T.copy(), np.log(stand_for, dtype=np.float32)
-    return RankingGroups(wanted.indptr + rivals.indptr, targets.lengths, features, corrections)
+    features = matrix.features[:, columns].T.copy()
+    corrections = np.log(stand_for, dtype=np.float32)
+    return RankingGroups(wanted.indptr + negatives.indptr, targets.lengths, features, corrections)
 
 
 def _stratified_ranks(counts: Array, random: np.random.Generator) -> tuple[Array, Array]:
-    """For each of some ranked lists, a rank from each stratum, and how many ranks it stands for.
+    """Return a rank from each stratum of lists of these lengths, and the size of each stratum.
 
     Strata grow wider down a list: the top, which decides a ranking's quality, is taken whole.
     """
@@ -84,14 +96,18 @@ def _stratified_ranks(counts: Array, random: np.random.Generator) -> tuple[Array
 
 
 class RankerTrainer:
-    def __init__(self, cases: RankingGroups, inputs: Array, hidden: int, l2: float) -> None:
-        """`inputs` marks the features that the head may use."""
-        self.cases, self.steps = cases, 0
-        used, recipe = used_columns(len(inputs)), Recipe(hidden_l2=(l2,))
+    """Trains a ranker with Adam. `inputs` marks the features that it may use."""
+
+    def __init__(self, groups: RankingGroups, inputs: Array, hidden: int, l2: float) -> None:
+        self.groups = groups
+        self.steps = 0
+        used = used_columns(len(inputs))
+        recipe = Recipe(hidden_l2=(l2,))
         self.layout = TowerLayout(used, used, [hidden], "relu", recipe, np.random.default_rng(0))
-        tower, rows = self.layout.tower, padded(int(np.diff(cases.starts).max()), WIDTH) + WIDTH
-        self.state = aligned(3 * tower.size)
-        self.room = _Room(
+        tower = self.layout.tower
+        rows = padded(int(np.diff(groups.starts).max()), WIDTH) + WIDTH
+        self.state = aligned(3 * tower.size)  # The weights, and Adam's two moments.
+        self.workspace = _Workspace(
             inputs=inputs.astype(np.float32),
             transposed=aligned(self.layout.transposed_size),
             gradients=aligned(tower.size),
@@ -101,26 +117,33 @@ class RankerTrainer:
         )
 
     def weights(self) -> Weights:
+        """Return a copy of the weights, by name."""
         return {name: array[at].copy() for name, array, at in self.layout.places(self.state)}
 
     def load(self, weights: Weights) -> None:
+        """Set the weights."""
         for name, array, at in self.layout.places(self.state):
             array[at] = weights[name]
 
     def train(self, users: Array, batch: int, rates: Array) -> Array:
-        """A step at each of `rates` on the next `batch` users. Returns each one's figures."""
-        figures = np.zeros((len(users), 2))
-        tower = self.layout.tower
-        _train(tower, self.state, self.room, self.cases, users, batch, rates, self.steps, figures)
-        self.steps += len(rates)
-        return figures
+        """Take a step at each of `rates`, on `batch` users each. Returns a row for each user.
 
-    def figures(self, users: Array) -> Array:
-        """Each user's loss, and the mean NDCG@10 of the held-out items."""
+        A row has the user's loss and then, for users past the last step, their NDCG@10.
+        """
+        metrics = np.zeros((len(users), 2))
+        tower = self.layout.tower
+        _train(
+            tower, self.state, self.workspace, self.groups, users, batch, rates, self.steps, metrics
+        )
+        self.steps += len(rates)
+        return metrics
+
+    def evaluate(self, users: Array) -> Array:
+        """Return each user's loss, and the mean NDCG@10 of the held-out items."""
         return self.train(users, len(users), np.empty(0))
 
 
-class _Room(NamedTuple):
+class _Workspace(NamedTuple):
     inputs: Floats
     transposed: Floats
     gradients: Floats
@@ -133,41 +156,41 @@ class _Room(NamedTuple):
 def _train(
     tower: Tower,
     state: Floats,
-    room: _Room,
-    cases: RankingGroups,
+    workspace: _Workspace,
+    groups: RankingGroups,
     users: Offsets,
     batch: int,
     rates: Array,
     steps_before: int,
-    figures: Array,
+    metrics: Array,
 ) -> None:
-    weights, transposed, gradients = (
-        address(state),
-        address(room.transposed),
-        address(room.gradients),
-    )
-    values, deltas, scores = address(room.values), address(room.deltas), address(room.scores)
-    mode, width, inputs, key = (
-        flush_denormals(),
-        len(room.inputs),
-        address(room.inputs),
-        integer(0),
-    )
+    weights = address(state)
+    transposed = address(workspace.transposed)
+    gradients = address(workspace.gradients)
+    values = address(workspace.values)
+    deltas = address(workspace.deltas)
+    scores = address(workspace.scores)
+    inputs = address(workspace.inputs)
+    width = len(workspace.inputs)
+    key = integer(0)  # The seed of dropout, which a ranker does not use.
+    mode = flush_denormals()
     for step, top in enumerate(range(0, len(users), batch)):
         transpose_layers(tower, weights, transposed)
         for place in range(top, min(top + batch, len(users))):
             user = users[place]
-            first, count = cases.starts[user], cases.starts[user + 1] - cases.starts[user]
+            first = groups.starts[user]
+            count = groups.starts[user + 1] - first
             for row in range(count):
-                out, source = values + row * tower.stride, address(cases.features[first + row])
+                out = values + row * tower.stride
+                source = address(groups.features[first + row])
                 for at in range(width):
                     out[at] = out[tower.inputs_at + at] = source[at] * inputs[at]
             forward(tower, weights, values, count, scores, key)
-            corrections = address(cases.corrections) + first
+            corrections = address(groups.corrections) + first
             if step >= len(rates):
-                figures[place, 1] = _ndcg(scores, corrections, cases.positives[user], count)
-            figures[place, 0] = _softmax(
-                scores, corrections, cases.positives[user], count, 1 / batch
+                metrics[place, 1] = _ndcg(scores, corrections, groups.positives[user], count)
+            metrics[place, 0] = _softmax(
+                scores, corrections, groups.positives[user], count, 1 / batch
             )
             if step < len(rates):
                 adding = place > top
@@ -191,11 +214,12 @@ def _train(
 
 @inlined
 def _ndcg(scores: Pointer, corrections: Pointer, positives: int, count: int) -> float:
+    """Return the mean NDCG@10 of the positives, each ranked among the weighted negatives."""
     gain = 0.0
     for row in range(positives):
         rank = 1.0
-        for rival in range(positives, count):
-            rank += np.exp(corrections[rival]) if scores[rival] >= scores[row] else 0.0
+        for negative in range(positives, count):
+            rank += np.exp(corrections[negative]) if scores[negative] >= scores[row] else 0.0
         gain += (rank < 10.5) / np.log2(rank + 1)
     return gain / positives
 
@@ -204,7 +228,7 @@ def _ndcg(scores: Pointer, corrections: Pointer, positives: int, count: int) -> 
 def _softmax(
     scores: Pointer, corrections: Pointer, positives: int, count: int, scale: float
 ) -> float:
-    """The mean loss of the positives, each against the rivals. Scores become scaled slopes."""
+    """Return the positives' mean loss against the negatives. Scores become scaled gradients."""
     highest = scores[0]
     for row in range(count):
         scores[row] += corrections[row]
@@ -214,11 +238,14 @@ def _softmax(
     rest = 0.0
     for row in range(positives, count):
         rest += scores[row]
-    loss, slope, scale = 0.0, 0.0, scale / positives
+    loss = 0.0
+    gradient = 0.0
+    scale = scale / positives
     for row in range(positives):
         share = 1 / (scores[row] + rest)
-        loss, slope = loss - np.log(scores[row] * share), slope + share
+        loss -= np.log(scores[row] * share)
+        gradient += share
         scores[row] = -rest * share * scale
     for row in range(positives, count):
-        scores[row] *= slope * scale
+        scores[row] *= gradient * scale
     return loss / positives

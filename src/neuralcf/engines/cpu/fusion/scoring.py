@@ -1,4 +1,4 @@
-"""Scoring with Fusion's heads: NCF's tower over the evidence, with a linear bypass."""
+"""Scoring with Fusion's rankers: a hidden layer over the features, with a linear bypass."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from neuralcf.arrays import CSR, Codes, Floats, Weights
 from neuralcf.engines.cpu.compiling import kernel
-from neuralcf.engines.cpu.fusion.features import FeatureBuilder, FeatureMatrix, everything
+from neuralcf.engines.cpu.fusion.features import FeatureBuilder, FeatureMatrix, all_items
 from neuralcf.engines.cpu.ranking.embeddings import PANEL, Head, add_head, head_scratch
 from neuralcf.engines.cpu.simd.matrices import add_scaled, copy
 from neuralcf.engines.cpu.simd.memory import address
@@ -17,88 +17,99 @@ from neuralcf.engines.fields import Field
 from neuralcf.engines.scorer import Scorer
 from neuralcf.timeline import Histories
 
-_WIDEST_SCORE = 40  # Far beyond what a head gives; ratios of its exponents still fit a float.
+_MAX_SCORE = 40  # Far beyond what a ranker gives; ratios of its exponents still fit a float.
 
 
-class Expert(NamedTuple):
-    """A head, and how much its probabilities count for each user."""
+class Ranker(NamedTuple):
+    """A trained ranker, and how much its probabilities count for each user."""
 
     bypass: Floats
-    head: Head
-    shard_of: Callable[[Floats], Floats]
-    """From the user signals."""
-    speaks_of_seen: bool
+    network: Head
+    weight_of: Callable[[Floats], Floats]
+    """Computes each user's weight in the mixture from the user features."""
+    scores_seen: bool
+    """Whether it adds to the mixture for the items that a user has had."""
 
     @classmethod
     def of(
-        cls, weights: Weights, shard_of: Callable[[Floats], Floats], speaks_of_seen: bool
-    ) -> "Expert":
+        cls, weights: Weights, weight_of: Callable[[Floats], Floats], scores_seen: bool
+    ) -> "Ranker":
+        """Build a ranker from its named weights."""
         layer = weights["hidden1_weight"], weights["hidden1_bias"]
         bypass, output = np.split(weights["output_weight"], [len(layer[0])])
-        return cls(bypass, Head.of("relu", [layer], output), shard_of, speaks_of_seen)
+        return cls(bypass, Head.of("relu", [layer], output), weight_of, scores_seen)
 
     def scores(self, features: Floats) -> Floats:
+        """Return a score for each column of a feature matrix, without the spare ones."""
         scores = np.zeros(features.shape[1], np.float32)
-        _run_head(features, self.bypass, self.head, head_scratch(self.head), scores)
+        _run_ranker(features, self.bypass, self.network, head_scratch(self.network), scores)
         return scores[:-WIDTH]
 
 
 class FusionScorer(Scorer):
-    """One head's scores or, with two, the log of a mixture of their softmax probabilities."""
+    """One ranker's scores or, with two, the log of a mixture of their softmax probabilities."""
 
-    def __init__(self, evidence: FeatureBuilder, experts: Sequence[Expert], seen: CSR) -> None:
-        self.evidence, self.experts, self.seen = evidence, experts, seen
-        self.n_items, self.is_linear = evidence.n_items, False
-        self.uses_candidates = evidence.candidate_generator is not None
-        self.shares = [expert.shard_of(evidence.user_signals) for expert in experts]
+    def __init__(self, builder: FeatureBuilder, rankers: Sequence[Ranker], seen: CSR) -> None:
+        self.builder = builder
+        self.rankers = rankers
+        self.seen = seen
+        self.n_items = builder.n_items
+        self.is_linear = False
+        self.uses_candidates = builder.candidate_generator is not None
+        self.mixture_weights = [ranker.weight_of(builder.user_features) for ranker in rankers]
 
-    def for_cold_start(self, guests: Histories) -> Scorer:
-        return FusionScorer(self.evidence.for_cold_start(guests), self.experts, guests.seen)
+    def for_cold_start(self, histories: Histories) -> Scorer:
+        return FusionScorer(self.builder.for_cold_start(histories), self.rankers, histories.seen)
 
     def in_context(self, context: Sequence[Field]) -> Scorer:
-        scores = [scorer.in_context(context) for scorer in self.evidence.scores]
-        return self.replace(evidence=self.evidence._replace(scores=scores))
+        scores = [scorer.in_context(context) for scorer in self.builder.scores]
+        return self.replace(builder=self.builder._replace(scores=scores))
 
-    def _score(self, users: Codes, sheet: FeatureMatrix) -> Floats:
-        if len(self.experts) == 1:
-            return self.experts[0].scores(sheet.features)
-        pool, items, seen = sheet.pool, sheet.items, sheet.in_pool(self.seen.take(users))
-        mixture = np.full(len(items.indices), 1e-37, np.float32)
-        for expert, shares in zip(self.experts, self.shares, strict=True):
-            masses = expert.scores(sheet.features)
-            np.exp(np.clip(masses, -_WIDEST_SCORE, _WIDEST_SCORE, out=masses), out=masses)
-            own, masses[seen] = masses[seen], 0
+    def _score(self, users: Codes, matrix: FeatureMatrix) -> Floats:
+        if len(self.rankers) == 1:
+            return self.rankers[0].scores(matrix.features)
+        pool = matrix.pool
+        items = matrix.items
+        seen = matrix.in_pool(self.seen.take(users))
+        mixture = np.full(len(items.indices), 1e-37, np.float32)  # Keeps the logarithm finite.
+        for ranker, mixture_weights in zip(self.rankers, self.mixture_weights, strict=True):
+            masses = ranker.scores(matrix.features)
+            np.exp(np.clip(masses, -_MAX_SCORE, _MAX_SCORE, out=masses), out=masses)
+            seen_masses = masses[seen]
+            masses[seen] = 0
             unseen = np.add.reduceat(masses[: len(pool.indices)], pool.indptr[:-1])
-            masses[seen] = own if expert.speaks_of_seen else 0
-            scales = shares[users] / np.where(unseen > 0, unseen, 1)
+            masses[seen] = seen_masses if ranker.scores_seen else 0
+            scales = mixture_weights[users] / np.where(unseen > 0, unseen, 1)
             masses *= np.repeat(np.resize(scales, items.size), items.lengths)
             mixture += masses
         return np.log(mixture, out=mixture)
 
     def all(self, users: Codes) -> Floats:
-        if self.evidence.candidate_generator:
-            return self.listed(users, everything(users, self.n_items)).reshape(-1, self.n_items)
-        sheet = self.evidence.sheet(users, self.evidence.pool(users))
-        return self._score(users, sheet).reshape(-1, self.n_items)
+        if self.builder.candidate_generator:
+            return self.listed(users, all_items(users, self.n_items)).reshape(-1, self.n_items)
+        matrix = self.builder.build(users, self.builder.pool(users))
+        return self._score(users, matrix).reshape(-1, self.n_items)
 
     def listed(self, users: Codes, items: CSR) -> Floats:
         pieces = [np.empty(0, np.float32)]
-        for span in spans(len(users), self.evidence.users_a_job):
-            who, wanted = users[span], items.take(np.arange(span.start, span.stop))
-            sheet = self.evidence.sheet(who, self.evidence.pool(who), wanted)
-            scores, columns = self._score(who, sheet), sheet.of_wanted(wanted)
-            if sheet.items is not sheet.pool:  # Only its column in the pool knows a seen item.
+        for span in spans(len(users), self.builder.users_per_job):
+            who = users[span]
+            wanted = items.take(np.arange(span.start, span.stop))
+            matrix = self.builder.build(who, self.builder.pool(who), wanted)
+            scores = self._score(who, matrix)
+            columns = matrix.of_wanted(wanted)
+            if matrix.items is not matrix.pool:  # Seen items are masked only in the pool.
                 known = self.seen.take(who).has(wanted.rows, wanted.indices, self.n_items)
-                columns[known] = sheet.in_pool(wanted.where(known))
+                columns[known] = matrix.in_pool(wanted.where(known))
             pieces.append(scores[columns])
         return np.concatenate(pieces)
 
     def candidates(self, users: Codes, least: int) -> tuple[CSR | None, Floats]:
-        if self.evidence.candidate_generator is None:
+        if self.builder.candidate_generator is None:
             return None, self.all(users)
-        pool = self.evidence.pool(users)
-        items = self.evidence.candidate_generator.filled_with_popular(users, pool, least)
-        scores = self._score(users, self.evidence.sheet(users, pool))
+        pool = self.builder.pool(users)
+        items = self.builder.candidate_generator.filled_with_popular(users, pool, least)
+        scores = self._score(users, self.builder.build(users, pool))
         if items is pool:
             return pool, scores
         # Added items follow the pool, so that asking for a longer list does not change its start.
@@ -110,11 +121,14 @@ class FusionScorer(Scorer):
 
 
 @kernel
-def _run_head(features: Floats, bypass: Floats, head: Head, room: Floats, scores: Floats) -> None:
+def _run_ranker(
+    features: Floats, bypass: Floats, network: Head, workspace: Floats, scores: Floats
+) -> None:
     count = len(scores) - WIDTH
     for first in range(0, count, PANEL):
-        columns, out = min(PANEL, count - first + -count % WIDTH), address(scores) + first
+        columns = min(PANEL, count - first + -count % WIDTH)
+        out = address(scores) + first
         for row in range(len(features)):
-            copy(address(room[row]), address(features[row]) + first, columns)
-            add_scaled(out, address(room[row]), bypass[row], columns)
-        add_head(head, address(room), columns, out)
+            copy(address(workspace[row]), address(features[row]) + first, columns)
+            add_scaled(out, address(workspace[row]), bypass[row], columns)
+        add_head(network, address(workspace), columns, out)

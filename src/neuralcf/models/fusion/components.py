@@ -1,0 +1,359 @@
+"""Fusion's components: the models whose scores the ranker weighs.
+
+`Component` is the protocol, and its defaults suit any model. To add a component, subclass it where
+the defaults do not do, and list it in `PRESETS`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from neuralcf.arrays import CSR, Weights
+from neuralcf.data.ids import IdMap
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.history.kernels import shuffled
+from neuralcf.engines.cpu.history.trainer import examples_of
+from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights
+from neuralcf.engines.cpu.neighbours.similarities import walk_size
+from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.threads import in_parallel, weighted_spans
+from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import SettingError
+from neuralcf.extras import import_extra
+from neuralcf.models.base import Model, algorithm_of, clone
+from neuralcf.models.ease import EASE
+from neuralcf.models.fusion.sizing import effort_for
+from neuralcf.models.fusion.spec import ScoringSpec
+from neuralcf.models.history import History
+from neuralcf.models.ials import IALS
+from neuralcf.models.item_knn import ItemKNN
+from neuralcf.models.mf import MF
+from neuralcf.models.neighbours import NeighbourAlgorithm
+from neuralcf.models.single_models import SINGLE_MODELS
+from neuralcf.persistence import layout
+from neuralcf.training.algorithm import Algorithm
+from neuralcf.training.delta import Delta
+from neuralcf.training.epochs import train_to_best_epoch
+from neuralcf.training.feature_tables import bare
+from neuralcf.training.run import Record, Run
+from neuralcf.training.validation import Validation
+
+WHOLE_HISTORY = "score"
+"""The name of a component's plain score, and of the history weights that count all items alike."""
+
+_MIN_EPOCHS = 4  # With fewer, embeddings have hardly left their random start.
+_MAX_ROWS_TO_RESTART = 100_000  # Below this, starting over on all rows costs next to nothing.
+_MIN_EFFORT_FOR_MF = 0.15  # With less, MF either learns little or takes longer than all the rest.
+_MIN_EFFORT_FOR_IALS_SEARCH = 0.5  # With less, the search takes longer than all of its training.
+_MAX_IALS_WEIGHTS = 60_000_000  # 240 MB of factors.
+_MIN_IALS_FACTORS = 64  # However many ids there are, since fewer factors rank poorly.
+_IALS_FACTOR_STEP = 32  # Rows then fill whole SIMD vectors.
+_ROWS_PER_JOB = 1 << 18  # Bounds each thread's temporary arrays to a few megabytes.
+
+
+@dataclass(frozen=True)
+class Component:
+    """A model as a part of Fusion. Its weights are stored under its name."""
+
+    name: str
+    model: Model
+
+    gives_candidates: ClassVar[bool] = False
+    """It has `item_neighbours`."""
+    uses_side_features: ClassVar[bool] = False
+    """It is given the features of users, items and context, and scores the ids without rows."""
+
+    @cached_property
+    def algorithm(self) -> Algorithm[Any]:
+        return algorithm_of(self.model)
+
+    def with_settings(self, **changes: Any) -> Self:
+        """Return the component with some of its model's settings changed."""
+        return replace(self, model=clone(self.model, **changes))
+
+    # Which logs get it, and at what size.
+
+    def is_default_for(self, events: Interactions) -> bool:
+        """Whether a Fusion with no `parts` tries it on this log."""
+        return False
+
+    def is_required_for(self, events: Interactions) -> bool:
+        """Whether this log gets it whatever `parts` says, and however little it adds."""
+        return False
+
+    def check_usable(self, events: Interactions) -> None:
+        """Raise an error if it cannot learn from this log. Called before any component trains."""
+
+    def size_for(self, events: Interactions, uses_candidates: bool) -> dict[str, Any]:
+        """Return the settings that bound its time and memory on this log."""
+        if not self.algorithm.is_iterative:
+            return {}
+        usual = self.algorithm.settings.epochs
+        return {"epochs": min(usual, max(_MIN_EPOCHS, math.ceil(usual * effort_for(events))))}
+
+    # Training.
+
+    def prepare_rows(self, events: Interactions, spec: ScoringSpec, run: Run) -> Interactions:
+        """Return the rows to give to the model's `fit`. Training in epochs does not use it."""
+        return events
+
+    def searches_settings(self, events: Interactions) -> bool:
+        """Whether the settings that were left open are searched on the held-out rows."""
+        return True
+
+    def train(
+        self, events: Interactions, validation: Validation | None, spec: ScoringSpec, run: Run
+    ) -> "TrainedComponent":
+        """Choose the open settings, and learn from all but the held-out rows."""
+        if events.features and not self.uses_side_features:
+            events = bare(events)
+            if validation:
+                validation = copy(validation)
+                validation.rest = bare(validation.rest)
+        searched_on = validation if self.searches_settings(events) else None
+        resolved = self.with_settings(**self.algorithm.resolve(events, searched_on, run))
+        if resolved.algorithm.is_iterative:
+            return resolved._train_in_epochs(events, validation, run)
+        if validation is None:
+            return resolved._fit(events, spec, run)
+        trained = resolved._fit(validation.rest, spec, run)
+        return replace(trained, learn_held_out=partial(resolved._fit, events, spec, run))
+
+    def _fit(self, events: Interactions, spec: ScoringSpec, run: Run) -> "TrainedComponent":
+        result = self.algorithm.fit(self.prepare_rows(events, spec, run), run)
+        chosen = replace(self, model=self.algorithm.with_chosen(result.chosen).settings)
+        return TrainedComponent(chosen, result.weights, result.history)
+
+    def _train_in_epochs(
+        self, events: Interactions, validation: Validation | None, run: Run
+    ) -> "TrainedComponent":
+        stops_early = self.algorithm.settings.patience is not None
+        rows = validation.rest if validation and not stops_early else events
+        loop = train_to_best_epoch(self.algorithm, rows, validation, run)
+
+        def learn_held_out() -> TrainedComponent:
+            loop.close(events, afresh=len(events) < _MAX_ROWS_TO_RESTART)
+            return TrainedComponent(self, loop.weights, loop.history)
+
+        return TrainedComponent(
+            self, loop.weights, loop.history, learn_held_out if validation else None
+        )
+
+    def update(self, weights: Weights, delta: Delta, spec: ScoringSpec, run: Run) -> Weights:
+        """Return the weights after new rows."""
+        return self.algorithm.update(weights, self._visible_delta(delta), run)
+
+    def grow(self, weights: Weights, delta: Delta) -> Weights:
+        """Return the weights with room for new ids."""
+        return self.algorithm.grow(weights, self._visible_delta(delta))
+
+    def _visible_delta(self, delta: Delta) -> Delta:
+        return delta.bare() if delta.after.features and not self.uses_side_features else delta
+
+    # Scoring.
+
+    def visible(self, data: TrainingData) -> TrainingData:
+        """Return as much of the training data as its model was trained with."""
+        return replace(data, features={}) if data.features and not self.uses_side_features else data
+
+    def score_names(self, recent: list[str]) -> list[str]:
+        """Return the names of its features. `recent` names the log's decayed history weights."""
+        return [WHOLE_HISTORY]
+
+    def scorer(
+        self,
+        score_name: str,
+        weights: Weights,
+        data: TrainingData,
+        history_weights: Mapping[str, HistoryWeights],
+    ) -> Scorer:
+        """Return what computes one of the features that `score_names` lists."""
+        return self.algorithm.scorer(weights, self.visible(data))
+
+    def item_neighbours(self, weights: Weights) -> Sparse:
+        """Return each item's nearest items, from which candidates are drawn."""
+        raise NotImplementedError
+
+    def embedding_priority(self, data: TrainingData) -> int:
+        """Return how well its embeddings show similarity. Fusion's are the best above 0."""
+        return 0
+
+
+@dataclass(frozen=True)
+class TrainedComponent:
+    """A component with the settings that it chose, and what it has learned so far."""
+
+    component: Component
+    weights: Weights
+    history: list[Record]
+    learn_held_out: Callable[[], "TrainedComponent"] | None = None
+
+    def finished(self) -> "TrainedComponent":
+        """Return the component after it has learned the held-out rows too."""
+        return self.learn_held_out() if self.learn_held_out else self
+
+
+class NeighbourComponent(Component):
+    """An item-to-item model. With times, it scores the recent history as well as the whole."""
+
+    def is_default_for(self, events: Interactions) -> bool:
+        return True
+
+    def score_names(self, recent: list[str]) -> list[str]:
+        return [WHOLE_HISTORY, *recent]
+
+    def scorer(
+        self,
+        score_name: str,
+        weights: Weights,
+        data: TrainingData,
+        history_weights: Mapping[str, HistoryWeights],
+    ) -> Scorer:
+        algorithm = cast(NeighbourAlgorithm[Any], self.algorithm)
+        return algorithm.scorer_over(history_weights[score_name], weights)
+
+
+class ItemKNNComponent(NeighbourComponent):
+    """Its sparse neighbours give the candidates. A random walk finds better ones than a cosine."""
+
+    gives_candidates = True
+
+    def size_for(self, events: Interactions, uses_candidates: bool) -> dict[str, Any]:
+        if not uses_candidates:
+            return {}
+        return {"weighting": "walk", "neighbours": walk_size(events.n_items)}
+
+    def item_neighbours(self, weights: Weights) -> Sparse:
+        return layout.unpack_sparse("similar", weights)
+
+
+class NearbyComponent(NeighbourComponent):
+    """Learns from windows of consecutive rows, so it finds what goes together in time."""
+
+    def is_default_for(self, events: Interactions) -> bool:
+        return events.has_order
+
+    def prepare_rows(self, events: Interactions, spec: ScoringSpec, run: Run) -> Interactions:
+        """Cut each history into windows that overlap by half, and make each window a user."""
+        histories = shuffled(events.timeline, self.algorithm.generator(self.name))
+        window = spec.nearby_window
+
+        def cut(users: slice) -> CSR:
+            lists = histories.take(np.arange(users.start, users.stop))
+            place = np.arange(len(lists.indices)) - np.repeat(lists.indptr[:-1], lists.lengths)
+            begins = [(place == 0) | (place % window == shift) for shift in (0, window // 2)]
+            windows = np.cumsum(np.concatenate(begins)) - 1
+            keys = windows * events.n_items + np.tile(lists.indices, 2)
+            return CSR.of_keys(keys, windows.max(initial=-1) + 1, events.n_items)
+
+        jobs = weighted_spans(histories.lengths, _ROWS_PER_JOB)
+        seen = CSR.joined(in_parallel(cut, jobs, run.threads))
+        return Interactions(seen.rows, seen.indices, IdMap(np.arange(seen.size)), events.item_ids)
+
+    def searches_settings(self, events: Interactions) -> bool:
+        return False  # Validation ranks for users, and this is trained on windows.
+
+    def update(self, weights: Weights, delta: Delta, spec: ScoringSpec, run: Run) -> Weights:
+        return self._fit(delta.events, spec, run).weights
+
+    def score_names(self, recent: list[str]) -> list[str]:
+        return recent or [WHOLE_HISTORY]
+
+
+class IALSComponent(Component):
+    """Gets fewer factors where there are very many users and items."""
+
+    def is_default_for(self, events: Interactions) -> bool:
+        return True
+
+    def size_for(self, events: Interactions, uses_candidates: bool) -> dict[str, Any]:
+        affordable = _MAX_IALS_WEIGHTS // (events.n_users + events.n_items)
+        affordable -= affordable % _IALS_FACTOR_STEP
+        factors = min(max(_MIN_IALS_FACTORS, affordable), self.algorithm.settings.factors)
+        return super().size_for(events, uses_candidates) | {"factors": factors}
+
+    def searches_settings(self, events: Interactions) -> bool:
+        return effort_for(events) > _MIN_EFFORT_FOR_IALS_SEARCH
+
+    def embedding_priority(self, data: TrainingData) -> int:
+        return 3
+
+
+class MFComponent(Component):
+    """Left out of very large logs, unless it is named."""
+
+    def is_default_for(self, events: Interactions) -> bool:
+        return effort_for(events) >= _MIN_EFFORT_FOR_MF
+
+    def embedding_priority(self, data: TrainingData) -> int:
+        return 2
+
+
+class HistoryComponent(Component):
+    """Takes fewer examples from each history where even the fewest epochs are too much work."""
+
+    def is_default_for(self, events: Interactions) -> bool:
+        return True
+
+    def size_for(self, events: Interactions, uses_candidates: bool) -> dict[str, Any]:
+        settings = super().size_for(events, uses_candidates)
+        usual = self.algorithm.settings
+        affordable_epochs = usual.epochs * effort_for(events)
+        if affordable_epochs < _MIN_EPOCHS:
+            per_user = examples_of(events.timeline, events.has_order, usual.examples).mean()
+            settings["examples"] = max(1, math.ceil(per_user * affordable_epochs / _MIN_EPOCHS))
+        return settings
+
+    def embedding_priority(self, data: TrainingData) -> int:
+        return 1
+
+
+class SideFeatureComponent(Component):
+    """Learns from the features of users, items and context."""
+
+    uses_side_features = True
+
+    def is_required_for(self, events: Interactions) -> bool:
+        return bool(events.features)
+
+    def check_usable(self, events: Interactions) -> None:
+        if not events.features:
+            raise SettingError(f'the part "{self.name}" needs features of users, items or context')
+        import_extra("torch", "torch")
+
+    def embedding_priority(self, data: TrainingData) -> int:
+        return 4 if "item" in data.features else 0
+
+
+# `max_items` bounds the solve, which is cubic, and the dense matrix, to 144 MB.
+_EASE = EASE(dropout=0.33, user_damping=0.5, max_items=6_000)
+
+PRESETS: dict[str, Component] = {
+    component.name: component
+    for component in (
+        NeighbourComponent("ease", _EASE),
+        ItemKNNComponent("itemknn", ItemKNN()),
+        NearbyComponent("nearby", _EASE),
+        IALSComponent("ials", IALS(factors=192, epochs=6, popularity_exponent=None)),
+        MFComponent("mf", MF(batch_size=1024, learning_rate=0.003, epochs=15, patience=2)),
+        HistoryComponent("history", History(epochs=20)),
+        SideFeatureComponent("features", MF(epochs=10, patience=2)),
+    )
+}
+"""What each name in `parts` stands for. The epochs are capped to bound the time of a fit."""
+PRESETS |= {
+    name: Component(name, kind()) for name, kind in SINGLE_MODELS.items() if name not in PRESETS
+}
+
+_COMPONENT_CLASSES = {kind: type(PRESETS[name]) for name, kind in SINGLE_MODELS.items()}
+
+
+def component_for(name: str, model: Model) -> Component:
+    """Return a model as a component. One of the package's takes part as its preset does."""
+    return _COMPONENT_CLASSES.get(type(model), Component)(name, model)

@@ -1,0 +1,276 @@
+"""The ranker's inputs, by name: the components' scores, and features of pairs, items and users.
+
+To add a feature, add an entry to what `_item_features`, `_user_features` or `_pair_features`
+returns, and put its constants in `ScoringSpec`. New fits then use it. A saved model goes on using
+the features that its spec names.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from neuralcf.arrays import CSR, Array, Floats, Weights, bincount, popularity
+from neuralcf.data.interactions import Interactions
+from neuralcf.data.training_data import TrainingData
+from neuralcf.engines.cpu.fusion.features import ColdFallback, FeatureBuilder
+from neuralcf.engines.cpu.neighbours.scoring import (
+    HistoryWeights,
+    SparseNeighbourScorer,
+    recency_weights,
+    uniform_weights,
+)
+from neuralcf.engines.cpu.ranking.candidates import CandidateGenerator
+from neuralcf.engines.cpu.sparse import Sparse
+from neuralcf.engines.cpu.threads import once
+from neuralcf.engines.scorer import Scorer
+from neuralcf.models.fusion.components import WHOLE_HISTORY, Component
+from neuralcf.models.fusion.spec import ScoringSpec
+from neuralcf.persistence.archive import under
+from neuralcf.persistence.layout import require, require_floats
+from neuralcf.timeline import Histories
+
+Columns = dict[str, Array]
+
+
+def _item_features(events: Interactions, ages: Array | None, spec: ScoringSpec) -> Columns:
+    """Return each feature's value for every item. `ages` are those of `_row_ages`."""
+    seen = events.seen
+    n_items = events.n_items
+    n_users = popularity(seen, n_items)
+    activity = np.log1p(seen.lengths)
+    activity_sums = bincount(
+        seen.indices, n_items, np.repeat(activity.astype(np.float32), seen.lengths)
+    )
+    features = {
+        "item_log_popularity": np.log1p(n_users),
+        # With one average user added, for the items that have none.
+        "item_mean_user_activity": (activity_sums + activity.mean()) / (n_users + 1),
+    }
+    if ages is not None:
+        prior = spec.count_prior
+        n_rows = bincount(events.items, n_items)
+        items = events.timeline.lists.indices
+        for span in spec.trend_spans:
+            lately = bincount(items, n_items, np.exp(ages / np.float32(-span))) / span
+            features[f"item_trend_{span}"] = np.log((lately + prior) / (n_rows + prior))
+        features["item_repeat_rate"] = np.log((n_rows + prior) / (n_users + prior))
+    return features
+
+
+def _user_features(events: Interactions, ages: Array | None, spec: ScoringSpec) -> Columns:
+    """Return each feature's value for every user. `ages` are those of `_row_ages`."""
+    log_popularity = np.log1p(popularity(events.seen, events.n_items))
+    features = _history_features(events.seen, log_popularity)
+    if ages is not None:
+        lists = events.timeline.lists
+        ends = lists.indptr[1:]
+        absence = np.where(lists.lengths > 0, ages[ends - 1], 1)
+        basket_starts = events.timeline.ties()
+        last_basket = ends - basket_starts[np.searchsorted(basket_starts, ends) - 1]
+        features["user_absence"] = np.log(absence + spec.absence_offset)
+        features["user_last_basket_size"] = np.log(np.maximum(last_basket, 1))
+    return features
+
+
+def _history_features(seen: CSR, log_popularity: Array) -> Columns:
+    """Return the user features that need only a history, which cold-start users have too."""
+    popularity_sums = bincount(seen.rows, seen.size, log_popularity[seen.indices])
+    return {
+        "user_activity": np.log1p(seen.lengths),
+        "user_mean_log_popularity": popularity_sums / np.maximum(seen.lengths, 1),
+    }
+
+
+def _pair_features(
+    weights: Weights, data: TrainingData, spec: ScoringSpec
+) -> dict[str, Callable[[], Scorer]]:
+    """Return what builds the scorer of each feature of a user and an item together.
+
+    The ranker gets `log1p` of these scores, so they must not be negative.
+    """
+
+    def count_rows(histories: Histories) -> Sparse:
+        counts = np.unique(histories.timeline.lists.keys(data.n_items), return_counts=True)[1]
+        return Sparse(histories.seen, counts.astype(np.float32))
+
+    def own_weight(history_weights: HistoryWeights) -> Scorer:
+        return SparseNeighbourScorer(history_weights, Sparse.of_ones(CSR.identity(data.n_items)))
+
+    def repeat_count() -> Scorer:
+        return own_weight(HistoryWeights(Sparse(data.seen, weights["repeats"]).take, count_rows))
+
+    def repeat_recency() -> Scorer:
+        rule = partial(recency_weights, spec.repeat_decay)
+        return own_weight(HistoryWeights.of(data.histories, rule))
+
+    features = {}
+    if "repeats" in weights:
+        features["repeat_count"] = repeat_count
+        if data.times:
+            features["repeat_recency"] = repeat_recency
+    return features
+
+
+def _score_features(
+    components: Iterable[Component], data: TrainingData, spec: ScoringSpec
+) -> dict[str, tuple[Component, str]]:
+    """Return each score feature's component, and the name that the component has for it."""
+    recent = list(_recent_decays(data, spec))
+    return {
+        f"{component.name}.{score_name}": (component, score_name)
+        for component in components
+        for score_name in component.score_names(recent)
+    }
+
+
+def _recent_decays(data: TrainingData, spec: ScoringSpec) -> dict[str, float]:
+    return {f"recent_{decay}": decay for decay in spec.recent_decays} if data.times else {}
+
+
+def feature_owners(spec: ScoringSpec) -> Array:
+    """Return the name of the component that each feature comes from, or "" if there is none."""
+    owners = {name: name.partition(".")[0] for name in spec.score_features}
+    return np.array([owners.get(name, "") for name in spec.feature_names])
+
+
+def with_scored_features(
+    spec: ScoringSpec, components: Iterable[Component], weights: Weights, data: TrainingData
+) -> ScoringSpec:
+    """Return `spec` naming every score feature and pair feature that these can give."""
+    return replace(
+        spec,
+        score_features=tuple(_score_features(components, data, spec)),
+        pair_features=tuple(_pair_features(weights, data, spec)),
+    )
+
+
+def feature_tables(events: Interactions, spec: ScoringSpec) -> tuple[Weights, ScoringSpec]:
+    """Return the standardised item and user features, a row for each, and a spec that names them.
+
+    They are those that `spec` names or, if it names none yet, all that the log can give.
+    """
+    ages = _row_ages(events) if events.has_order else None
+    items = _item_features(events, ages, spec)
+    users = _user_features(events, ages, spec)
+    spec = replace(
+        spec,
+        item_features=spec.item_features or tuple(items),
+        user_features=spec.user_features or tuple(users),
+    )
+
+    def standardised(columns: Columns, names: tuple[str, ...], has_rows: Array) -> Floats:
+        table = np.array([columns[name] for name in names])
+        warm = table[:, has_rows]
+        mean, spread = _mean_and_spread(warm, spec)
+        if events.features:  # Ids without rows stay in the range that the rankers learned on.
+            table = table.clip(warm.min(1, keepdims=True), warm.max(1, keepdims=True))
+        return np.asarray((table - mean) / spread, np.float32)
+
+    item_has_rows = items["item_log_popularity"] > 0
+    tables = {
+        "item_features": standardised(items, spec.item_features, item_has_rows),
+        "user_features": standardised(users, spec.user_features, events.seen.lengths > 0),
+    }
+    return tables, spec
+
+
+def repeat_counts(events: Interactions) -> Weights:
+    """Return the number of rows of each pair in `seen`. With it, a model has repeat features."""
+    counts = np.diff(np.flatnonzero(events.starts_pair), append=len(events))
+    return {"repeats": counts.astype(np.float32)}
+
+
+def _row_ages(events: Interactions) -> Array:
+    """Return the share of the log that is newer than each row of the timeline.
+
+    So no feature depends on when a list is asked for.
+    """
+    sizes = bincount(events.timeline.moments, len(events.clock))
+    ages = 1 - (np.cumsum(sizes) - sizes / 2) / len(events)
+    return np.asarray(ages.astype(np.float32)[events.timeline.moments])
+
+
+def _mean_and_spread(table: Array, spec: ScoringSpec) -> tuple[Array, Array]:
+    return table.mean(1, keepdims=True), np.maximum(table.std(1, keepdims=True), spec.min_spread)
+
+
+def feature_builder(
+    components: Iterable[Component],
+    weights: Weights,
+    data: TrainingData,
+    spec: ScoringSpec,
+    candidate_generator: CandidateGenerator | None,
+) -> FeatureBuilder:
+    """Return what computes the features that `spec` names, in that order."""
+    available = _score_features(components, data, spec)
+    scores = [available[name] for name in spec.score_features]
+    history_weights = _history_weights(data, spec)
+    pair_features = _pair_features(weights, data, spec)
+    cold_fallback = None
+    for index, (component, _) in enumerate(scores):
+        if component.uses_side_features:
+            cold_fallback = ColdFallback(index, data.seen.lengths == 0, data.popularity == 0)
+    return FeatureBuilder(
+        scores=[
+            component.scorer(score_name, under(component.name, weights), data, history_weights)
+            for component, score_name in scores
+        ],
+        pair_features=[pair_features[name]() for name in spec.pair_features],
+        item_features=weights["item_features"],
+        user_features=weights["user_features"],
+        user_features_of=_cold_start_features(data, spec),
+        candidate_generator=candidate_generator,
+        cold_fallback=cold_fallback,
+    )
+
+
+def _history_weights(data: TrainingData, spec: ScoringSpec) -> Mapping[str, HistoryWeights]:
+    """Return the ways to weight a history, by name. All components share them."""
+
+    def recent(decay: float, histories: Histories) -> Sparse:
+        return recency_weights(decay, histories).above(spec.min_recent_weight)
+
+    weights = {WHOLE_HISTORY: HistoryWeights.of(data.histories, uniform_weights)}
+    for name, decay in _recent_decays(data, spec).items():
+        weights[name] = HistoryWeights.of(data.histories, partial(recent, decay))
+    return weights
+
+
+def _cold_start_features(data: TrainingData, spec: ScoringSpec) -> Callable[[Histories], Floats]:
+    """Return what computes user features from histories. Those that need times are average."""
+
+    @once
+    def of_trained_users() -> tuple[Array, Array, Array]:
+        log_popularity = np.log1p(data.popularity)
+        table = np.array(list(_history_features(data.seen, log_popularity).values()))
+        return log_popularity, *_mean_and_spread(table[:, data.seen.lengths > 0], spec)
+
+    def user_features(histories: Histories) -> Floats:
+        log_popularity, means, spreads = of_trained_users()
+        columns = _history_features(histories.seen, log_popularity)
+        table = np.zeros((len(spec.user_features), histories.seen.size), np.float32)
+        for name, mean, spread in zip(columns, means, spreads, strict=True):
+            if name in spec.user_features:
+                table[spec.user_features.index(name)] = (columns[name] - mean) / spread
+        return table
+
+    return user_features
+
+
+def check_features(
+    components: Iterable[Component], weights: Weights, data: TrainingData, spec: ScoringSpec
+) -> None:
+    """Raise KeyError or ValueError unless a file's weights can give the features that it names."""
+    available = with_scored_features(spec, components, weights, data)
+    require(set(spec.score_features) <= set(available.score_features), "score_features")
+    require(set(spec.pair_features) <= set(available.pair_features), "pair_features")
+    require(spec.score_features and spec.item_features and spec.user_features, "the features")
+    shapes: dict[str, tuple[int, ...]] = {
+        "item_features": (len(spec.item_features), data.n_items),
+        "user_features": (len(spec.user_features), data.n_users),
+    }
+    if "repeats" in weights:
+        shapes["repeats"] = data.seen.indices.shape
+    require_floats(weights, shapes.items())
