@@ -196,6 +196,13 @@ def test_tuning_searches_the_settings_that_a_model_leaves_open():
     )
 
 
+def test_results_with_a_model_among_the_parts_can_be_written_as_json():
+    model = ncf.Fusion(parts=[ncf.EASE(l2=9)])
+    assert '"model": "EASE"' in json.dumps(ncf.compare(planted(), [model]).to_dict())
+    pytest.importorskip("optuna")
+    assert '"model": "EASE"' in json.dumps(ncf.tune(planted(), model, trials=2).to_dict())
+
+
 @pytest.fixture(scope="module")
 def saved(shop, tmp_path_factory):
     """The file of a model with times, two rankers and candidates."""

@@ -17,7 +17,7 @@ from neuralcf.evaluation.metrics import coverage, popularity_bias, title
 from neuralcf.evaluation.protocols import Evaluator
 from neuralcf.evaluation.result import Evaluation
 from neuralcf.files import FilePath, replacing
-from neuralcf.models.base import Model, clone, state_of
+from neuralcf.models.base import Model, clone, saved_settings, state_of
 from neuralcf.text import counted, html_table, printable, table
 from neuralcf.training.run import Record
 
@@ -202,7 +202,7 @@ class Comparison:
             "models": [
                 {
                     **self._row(label),
-                    "settings": entry.model.get_params(),
+                    "settings": saved_settings(entry.model),
                     "history": entry.history,
                     "tested_on": entry.evaluation.counts,
                 }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from neuralcf.evaluation.metrics import title
 from neuralcf.evaluation.tuning.journal import Trial
-from neuralcf.models.base import Model, settings_text
+from neuralcf.models.base import Model, saved_settings, settings_text
 from neuralcf.text import counted, html_table, table
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Tuning:
         """Return the best settings and every trial, as JSON values."""
         return {
             "model": type(self.model).__name__,
-            "settings": self.model.get_params(),
+            "settings": saved_settings(self.model),
             "metric": self.metric,
             "users": self.users,
             "best_trial": self.best and self.best.number,
