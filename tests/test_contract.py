@@ -4,7 +4,7 @@ import pytest
 import sklearn.base
 
 import neuralcf as ncf
-from neuralcf.models.base import clone
+from neuralcf.models.base import clone, saved_settings
 from neuralcf.models.registry import MODELS
 from neuralcf.testing import ModelContract
 from neuralcf.testing.clubs import planted
@@ -15,6 +15,7 @@ VARIANTS = [
     ncf.NeuMF(pretrain=True, batch_size=64),
     ncf.NeuMF(shared=True, layers=(16, 8), dropout=0.1, activation="tanh", **QUICK),
     ncf.IALS(factors=8, popularity_exponent=0.5),
+    ncf.Fusion(parts=["ease", ncf.ItemKNN(neighbours=20)]),
 ]
 PERSONAL = [kind() for kind in MODELS.values() if kind is not ncf.Popularity]
 VERBS = {
@@ -59,7 +60,7 @@ def test_a_model_is_shallow_and_shows_only_verbs_settings_and_learned_attributes
 
 @pytest.mark.parametrize("model", [*PERSONAL, *VARIANTS], ids=repr)
 def test_scikit_learn_clones_a_model(model):
-    assert sklearn.base.clone(model).get_params() == model.get_params()
+    assert saved_settings(sklearn.base.clone(model)) == saved_settings(model)
 
 
 def test_a_trained_model_prints_its_size():

@@ -1,11 +1,11 @@
 """`Model`: the user's verbs, over settings and one frozen trained state."""
 
 import dataclasses
-import inspect
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, dataclass_transform
 from weakref import WeakKeyDictionary
 
@@ -56,12 +56,14 @@ class Model(ABC):
         dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
         fields = fields_of(cls)
         cls.__doc__ = with_arguments(summary, {name: one.help for name, one in fields.items()})
-        cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=one.default)
-                for name, one in fields.items()
-            ]
-        )
+        # Without the annotations, whose checks and search ranges would bury the names in `help()`.
+        keywords = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=one.default)
+            for name, one in fields.items()
+        ]
+        own = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
+        cls.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
+        cls.__init__.__signature__ = Signature([own, *keywords])  # type: ignore[attr-defined]
 
     def __new__(cls, *_: object, **settings: object) -> Self:
         names = fields_of(cls)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from neuralcf.errors import DataError, NeuralCFWarning, NotFittedError, SettingError, UnknownIdError
-from neuralcf.models.base import Model, clone
+from neuralcf.models.base import Model, clone, saved_settings
 from neuralcf.models.loading import load
 from neuralcf.testing.clubs import club_items, planted, share_in_own_club
 
@@ -87,7 +87,7 @@ class ModelContract:
     def test_the_file_alone_gives_the_same_answers(self, model: Model, tmp_path: Path) -> None:
         model.save(tmp_path / "model.ncf")
         for copy in self.load(model, tmp_path / "model.ncf"), pickle.loads(pickle.dumps(model)):
-            assert (type(copy), copy.get_params()) == (type(model), model.get_params())
+            assert (type(copy), saved_settings(copy)) == (type(model), saved_settings(model))
             assert (copy.history_, copy.chosen_) == (model.history_, model.chosen_)
             pd.testing.assert_frame_equal(copy.recommend(), model.recommend())
 
@@ -98,7 +98,7 @@ class ModelContract:
 
     def test_settings_work_as_in_scikit_learn(self, model: Model) -> None:
         fresh = clone(model)
-        assert fresh.get_params() == model.get_params()
+        assert saved_settings(fresh) == saved_settings(model)
         assert not hasattr(fresh, "history_")
         with pytest.raises(NotFittedError):
             fresh.recommend("user-0")
