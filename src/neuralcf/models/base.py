@@ -42,7 +42,11 @@ _LOCKS: "WeakKeyDictionary[Model, threading.RLock]" = WeakKeyDictionary()
 @dataclass_transform(kw_only_default=True, eq_default=False)
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class Model(ABC):
-    """A recommender. A subclass lists its settings as fields, and names its `Algorithm`."""
+    """A recommender. A subclass lists its settings as fields, and names its `Algorithm`.
+
+    Args:
+        random_state: The seed of everything random.
+    """
 
     random_state: Annotated[int, Setting(SHARED["random_state"], whole(0))] = 0
 

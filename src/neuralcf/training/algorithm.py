@@ -3,11 +3,13 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 from operator import methodcaller
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
+from neuralcf.arguments import documented
 from neuralcf.arrays import Floats, Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
@@ -22,6 +24,16 @@ from neuralcf.training.validation import Validation
 
 Settings = TypeVar("Settings")
 Shapes = dict[str, tuple[int, ...]]
+
+_documented = partial(
+    documented,
+    events="The training rows, with users and items as codes.",
+    run="The threads and device to use, and where progress goes.",
+    weights="The arrays that `fit` or `update` returned.",
+    data="The ids, histories and features of the rows that the model has learned.",
+    delta="The training data before and after an update, and its rows.",
+    validation="The held-out rows, and the rest.",
+)
 
 
 @dataclass(frozen=True)
@@ -60,17 +72,21 @@ class Algorithm(ABC, Generic[Settings]):
         self.settings = settings
 
     @abstractmethod
+    @_documented()
     def fit(self, events: Interactions, run: Run) -> FitResult:
         """Learn weights from a log."""
 
     @abstractmethod
+    @_documented()
     def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
         """Return what scores items for users with these weights."""
 
+    @_documented()
     def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
         """Return the weights after new rows. By default, all rows are fitted again."""
         return self.fit(delta.events, run).weights
 
+    @_documented()
     def grow(self, weights: Weights, delta: Delta) -> Weights:
         """Return the weights with room for new ids, before anything is learned from their rows."""
         if (shapes := self.shapes(delta.after)) is None:
@@ -80,38 +96,46 @@ class Algorithm(ABC, Generic[Settings]):
             for name, shape in shapes.items()
         }
 
+    @_documented()
     def shapes(self, data: TrainingData) -> Shapes | None:
         """Return the shape of each weight, if all are `float32` and their shapes are fixed."""
         return None
 
+    @_documented()
     def check(self, weights: Weights, data: TrainingData) -> None:
         """Raise KeyError or ValueError unless weights from a file are safe to score with."""
         if (shapes := self.shapes(data)) is not None:
             require(weights.keys() == shapes.keys(), "the list of weights")
             require_floats(weights, shapes.items())
 
+    @_documented()
     def resolve(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
         """Return values for the settings that were left open."""
         return {}
 
+    @_documented()
     def start(self, events: Interactions, run: Run) -> Training:
         """Return a trainer with fresh weights for the epoch loop. No setting is open any more."""
         raise NotImplementedError
 
+    @_documented(sources="What `fit` was given as `start_from`.")
     def warm_start(self, sources: list[Any]) -> "Algorithm[Any]":
         """Return an algorithm that starts from these trained models, or their files."""
         raise SettingError(f"only NeuMF starts from other models, not {self.name}")
 
+    @_documented(side="Whose vectors to give.")
     def embeddings(self, weights: Weights, data: TrainingData, side: str) -> Floats:
         """Return a row for each `"user"` or `"item"`. By default, from an SVD of the log."""
         return similarity.singular_vectors(data)[side]
 
+    @_documented()
     def embeddings_show_similarity(self, data: TrainingData) -> bool:
         """Whether the items' embeddings find similar items better than shared users do."""
         return False
 
+    @_documented()
     def similarity(self, weights: Weights, data: TrainingData) -> Scorer:
         """Return a scorer whose users are the items, and whose scores are cosines."""
         if self.embeddings_show_similarity(data):
@@ -123,25 +147,30 @@ class Algorithm(ABC, Generic[Settings]):
         """The name of the model's class."""
         return type(self.settings).__name__
 
+    @_documented(changes="New values, by name.")
     def with_settings(self, **changes: Any) -> Self:
         """Return the same algorithm under changed settings."""
         settings: Any = self.settings
         return dataclasses.replace(settings, **changes)._algorithm()  # type: ignore[no-any-return]
 
+    @_documented(chosen="What a fit decided for itself.")
     def with_chosen(self, chosen: dict[str, Any]) -> Self:
         """Return the algorithm under those entries of `FitResult.chosen` that are settings."""
         names = {one.name for one in dataclasses.fields(self.settings)}  # type: ignore[arg-type]
         return self.with_settings(**{name: chosen[name] for name in names & chosen.keys()})
 
+    @_documented(purpose="Any name for the stream.")
     def generator(self, purpose: str) -> np.random.Generator:
         """Return the seed's random stream for one purpose, so that its draws shift no other's."""
         seed = self.settings.random_state  # type: ignore[attr-defined]
         return np.random.default_rng([seed, *purpose.encode()])
 
+    @_documented()
     def training_data(self, events: Interactions) -> TrainingData:
         """Return as much of a log as this algorithm uses."""
         return TrainingData.of(events, timed=self.uses_time, weighed=self.uses_weights)
 
+    @_documented()
     def validate(self, weights: Weights, validation: Validation, run: Run) -> float:
         """Return the NDCG of some weights on held-out rows."""
         return validation.ndcg(self.scorer(weights, self.training_data(validation.rest)), run)
