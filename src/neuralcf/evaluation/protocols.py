@@ -74,8 +74,11 @@ class Evaluator:
     """Marks the users whom the model knows. The next three fields have one entry for each."""
     users: Codes
     targets: CSR
+    """Each user's test items that the model knows."""
     candidates: CSR | None
+    """Each user's test items and negatives, or None for the whole catalogue."""
     excluded: CSR | None
+    """The items to leave out of the lists, with a row for each of the model's users."""
     counts: dict[str, int]
 
     @classmethod
@@ -88,6 +91,7 @@ class Evaluator:
         random_state: int = 0,
     ) -> "Evaluator":
         """Encode the test rows for models trained on `data`, and draw or read any negatives."""
+        # `users`, `items` and the masks up to `repeats` have an entry for each test pair.
         n_items = data.n_items
         test_users = test.seen.rows
         user_codes = data.user_ids.encode(test.user_ids.values)
@@ -121,12 +125,12 @@ class Evaluator:
             candidates = _listed_negatives(data, ranked_users, negatives).union(targets, n_items)
             among = "ranked among listed negatives"
         elif negatives is not None:
-            wanted = min(whole(1)("negatives", negatives), n_items) * targets.lengths
-            avoid = (
-                data.seen.take(ranked_users).union(targets, n_items) if exclude_seen else targets
-            )
+            avoid = targets
+            if exclude_seen:
+                avoid = data.seen.take(ranked_users).union(targets, n_items)
+            counts = min(whole(1)("negatives", negatives), n_items) * targets.lengths
             random = np.random.default_rng(whole(0)("random_state", random_state))
-            drawn = distinct_unseen(avoid, wanted, n_items, new_key(random))
+            drawn = distinct_unseen(avoid, counts, n_items, new_key(random))
             candidates = drawn.union(targets, n_items)
             among = f"ranked among {negatives} sampled negatives a test item (seed {random_state})"
         seen = "left out" if exclude_seen else "included"

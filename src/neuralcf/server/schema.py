@@ -106,7 +106,7 @@ class Similar(BaseModel):
 
 class Answer(Similar):
     popular: bool = Field(
-        description="Nothing is known of this person, so these are popular items."
+        description="The model does not know the user or history, so these are popular items."
     )
     unknown_items: list[Id] | None = Field(default=None, description="Only for a history.")
 

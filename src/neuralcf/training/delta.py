@@ -49,58 +49,43 @@ class Delta:
         items = item_codes[new.items]
         n_items = len(item_ids)
         old = data.histories.timeline.lists
-        pairs = np.full(len(new), -1)
+
+        # A row is new if its pair is, if no old row of its pair has its time, or if it weighs more.
+        pairs = np.full(len(new), -1)  # Each row's place in `data.seen`, or -1.
         is_old_user = users < data.n_users
         pairs[is_old_user] = data.seen.find(users[is_old_user], items[is_old_user], n_items)
-
-        clock, old_moments, moments, dated = _on_one_clock(data, new)
         is_new = pairs < 0
-        scale = int(max(old_moments.max(), moments.max(initial=0))) + 1
-        undated = scale - len(clock)
-        if (dated := dated & ~is_new).any():
-            dated_users = np.unique(users[dated])
-            theirs, places = old.locate(dated_users)
-            had = data.seen.find(dated_users[theirs.rows], theirs.indices, n_items)
-            old_rows = (had, old_moments[places])
-            new_rows = (pairs, moments)
-            is_new |= dated & ~_are_copies(new_rows, old_rows, clock, undated)
+        clock, old_moments, moments, dated = _on_one_clock(data, new)
+        # The moments before this one belong to rows without a time, and are not on the clock.
+        undated = int(max(old_moments.max(), moments.max(initial=0))) + 1 - len(clock)
+        dated_repeats = dated & ~is_new
+        if dated_repeats.any():
+            their_users = np.unique(users[dated_repeats])
+            histories, places = old.locate(their_users)
+            old_pairs = data.seen.find(their_users[histories.rows], histories.indices, n_items)
+            copies = _are_copies((pairs, moments), (old_pairs, old_moments[places]), clock, undated)
+            is_new |= dated_repeats & ~copies
         weights = None
-        confidences = data.confidences
-        if confidences is None and weighed and new.weights is not None:
-            confidences = _usual_weights(new.weights, len(data.seen.indices))
-        if confidences is not None:
-            given = _usual_weights(confidences, len(new)) if new.weights is None else new.weights
-            if new.weights is not None and data.times is None:
-                is_new |= given > confidences[pairs]
+        if both := _old_and_new_weights(data, new, weighed):
+            old_weights, new_weights = both
             if data.times:
-                confidences = confidences[data.seen.find(old.rows, old.indices, n_items)]
-            weights = np.concatenate([confidences, given[is_new]])
+                old_weights = old_weights[data.seen.find(old.rows, old.indices, n_items)]
+            elif new.weights is not None:
+                is_new |= new_weights > old_weights[pairs]
+            weights = np.concatenate([old_weights, new_weights[is_new]])
 
-        names = _names(data, new, item_codes, n_items)
         times = np.concatenate([old_moments, moments[is_new]], dtype="i4") if data.times else None
         events = Interactions(
-            np.concatenate([old.rows, users[is_new]]),
-            np.concatenate([old.indices, items[is_new]]),
-            user_ids,
-            item_ids,
-            times,
-            weights,
-            names,
-            data.reading,
+            users=np.concatenate([old.rows, users[is_new]]),
+            items=np.concatenate([old.indices, items[is_new]]),
+            user_ids=user_ids,
+            item_ids=item_ids,
+            times=times,
+            weights=weights,
+            item_names=_names(data, new, item_codes, n_items),
+            reading=data.reading,
         )
-        features = {
-            side: with_table(own, ids, tables.get(side))
-            for side, ids in (("user", user_ids), ("item", item_ids))
-            if (own := data.features.get(side))
-        }
-        if own := data.features.get("context"):  # The old rows' contexts are not kept.
-            features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
-            new_occasions = np.full(len(new), -1) if new.occasions is None else new.occasions
-            occasions = np.append(np.full(len(old.indices), -1), new_occasions[is_new]).astype(
-                np.int32
-            )
-            events = replace(events, occasions=occasions)
-        events = replace(events, features=features).sorted()
+        events = _with_features(events, data, new, is_new, tables).sorted()
         after = TrainingData.of(events, timed=True, weighed=True)
         after = replace(
             after,
@@ -160,6 +145,37 @@ class Delta:
         """Return all rows of the users who have new ones, and of about as many other users."""
         others = random.random(len(self._has_new_rows)) < self._has_new_rows.mean()
         return self.events.masked((self._has_new_rows | others)[self.events.users])
+
+
+def _with_features(
+    events: Interactions, data: TrainingData, new: Interactions, is_new: Array, tables: Tables
+) -> Interactions:
+    """Attach the model's features to `events`, which is the old rows and then the new ones."""
+    features = {
+        side: with_table(own, ids, tables.get(side))
+        for side, ids in (("user", events.user_ids), ("item", events.item_ids))
+        if (own := data.features.get(side))
+    }
+    if own := data.features.get("context"):
+        features["context"] = Features(own.specs, own.encode(new.context, new.n_occasions))
+        occasions = np.full(len(events), -1, np.int32)  # The old rows' contexts are not kept.
+        if new.occasions is not None:
+            occasions[len(events) - int(is_new.sum()) :] = new.occasions[is_new]
+        events = replace(events, occasions=occasions)
+    return replace(events, features=features)
+
+
+def _old_and_new_weights(
+    data: TrainingData, new: Interactions, weighed: bool
+) -> tuple[Floats, Floats] | None:
+    """Return a weight for each old pair and for each new row, or None if no weights are in use."""
+    if data.confidences is not None:
+        if new.weights is None:
+            return data.confidences, _usual_weights(data.confidences, len(new))
+        return data.confidences, new.weights
+    if weighed and new.weights is not None:
+        return _usual_weights(new.weights, len(data.seen.indices)), new.weights
+    return None
 
 
 def _usual_weights(others: Floats, count: int) -> Floats:

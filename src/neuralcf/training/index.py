@@ -70,9 +70,8 @@ class Index:
 
     def around(self, exact: Scorer, data: TrainingData) -> Scorer:
         """Return a scorer that applies `exact` to each user's candidates only."""
-        sizes = self.shortlist, self.shortlist
         generator = CandidateGenerator.over(
-            data.histories, self.similar, data.by_popularity, *sizes
+            data.histories, self.similar, data.by_popularity, self.shortlist, self.shortlist
         )
         return CandidateScorer(exact, generator)
 

@@ -71,9 +71,9 @@ class Loop:
         """
         epoch = self.training.epoch_on(rows)
         checkpoint = self._resume()
-        while self.epochs_done < min(
-            epochs, max(self.best_epoch + (patience or epochs), self.training.warm_up)
-        ):
+        patience = patience or epochs
+        warm_up = self.training.warm_up
+        while self.epochs_done < min(epochs, max(self.best_epoch + patience, warm_up)):
             started = time.perf_counter()
             label = f"{self.stage}: epoch {self.epochs_done + 1}"
             loss = self._train(epoch, label)
@@ -125,7 +125,7 @@ class Loop:
                 array *= np.float32(1 - decay)
                 array += self.weights[name]
         self.weights = weights
-        self.epochs_done = self.epochs_done + 1
+        self.epochs_done += 1
         return loss
 
     def _save(self, path: Path | None) -> None:

@@ -107,7 +107,7 @@ def _seen_pairs(data: TrainingData, user_ids: IdMap, item_ids: IdMap) -> Array:
 def _mostly_test_pairs(extra: Array, test_pairs: Array, n_users: int, n_items: int) -> Array:
     """Mark the users for whom most of the pairs that only some models have seen are test pairs.
 
-    A model with a longer log has seen a few test pairs by chance, since people come back to items.
+    A model with a longer log has seen a few test pairs by chance, since users come back to items.
     One whose extra pairs are mostly test pairs has learned test rows, and those give away the
     user's other test items.
     """

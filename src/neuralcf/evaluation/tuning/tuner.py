@@ -67,10 +67,8 @@ def tune(
         refuse("fixed", fixed, 'a dict such as {"factors": 8}')
     base = clone(untrained(model, whole(0)("random_state", random_state)), **fixed)
     defaults = type(base)().get_params()
-    fixed_names = {
-        *fixed,
-        *(name for name, value in base.get_params().items() if value != defaults[name]),
-    }
+    customised = [name for name, value in base.get_params().items() if value != defaults[name]]
+    fixed_names = {*fixed, *customised}
     max_trials = optional(whole(1))("trials", trials) or math.inf
     seconds = math.inf if budget is None and trials else _seconds(budget)
     metric_at_k = f"{one_of(BY_USER)('metric', metric)}@{whole(1)('k', k)}"
@@ -90,49 +88,45 @@ def tune(
             if value is not None and name not in ("device", "on_epoch")
         ),
     }
-    record = Journal(journal, yes_or_no("resume", resume), job)
+    log = Journal(journal, yes_or_no("resume", resume), job)
     if resume:
-        run.say(
-            f"Resuming after trial {len(record.trials)}" if record.trials else "No trial to resume"
-        )
+        run.say(f"Resuming after trial {len(log.trials)}" if log.trials else "No trial to resume")
     rest, evaluator = validation_split(events, random_state)
     deadline = time.monotonic() + seconds
     objective = Objective(base, rest, evaluator, k, metric_at_k, deadline, run.threads, fit_options)
-    _search(objective, record, fixed_names, max_trials, random_state, run)
-    if not record.trials:
+    _search(objective, log, fixed_names, max_trials, random_state, run)
+    if log.trials:
+        best = changed(base, log.settled, best_first(log.trials)[0].settings)
+    else:
+        best = base
         message = "the budget ended before the first trial did, so the defaults stand: allow more"
         warnings.warn(message, NeuralCFWarning, stacklevel=2)
-    best = (
-        changed(base, record.settled, best_first(record.trials)[0].settings)
-        if record.trials
-        else base
-    )
     run.say("Training with the best settings on all rows")
     best.fit(events, threads=run.threads, progress=progress, **fit_options)
-    return Tuning(best, record.trials, metric_at_k, evaluator.counts["users"])
+    return Tuning(best, log.trials, metric_at_k, evaluator.counts["users"])
 
 
 def _search(
     objective: Objective,
-    record: Journal,
+    journal: Journal,
     fixed_names: Collection[str],
     max_trials: float,
     random_state: int,
     run: Run,
 ) -> None:
     """Run trials until there are enough, the deadline passes, or nothing is left to try."""
-    while len(record.trials) < max_trials and time.monotonic() < objective.deadline:
-        space = space_of(objective.model, record.settled, fixed_names) if record.trials else {}
-        if (proposal := propose(space, record, random_state)) is None:
+    while len(journal.trials) < max_trials and time.monotonic() < objective.deadline:
+        space = space_of(objective.model, journal.settled, fixed_names) if journal.trials else {}
+        if (proposal := propose(space, journal, random_state)) is None:
             run.say(f"{type(objective.model).__name__} has no other settings to try")
             return
         try:
-            objective.run(proposal, record)
+            objective.run(proposal, journal)
         except OutOfTimeError:
-            run.say(f"The budget ended within trial {len(record.trials) + 1}")
+            run.say(f"The budget ended within trial {len(journal.trials) + 1}")
             return
-        trial = record.trials[-1]
-        best = best_first(record.trials)[0]
+        trial = journal.trials[-1]
+        best = best_first(journal.trials)[0]
         outcome = trial.state if trial.validation is None else f"{trial.validation:.4f}"
         progress = f"{outcome:6}  best {best.validation:.4f}  {trial.seconds:.1f} s"
         why = f": {trial.error}" if trial.error else ""

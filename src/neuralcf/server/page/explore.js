@@ -85,8 +85,8 @@ function findUsers() {
 
 function start() {
   ask("about", "model", ({ model, users, items }) => {
-    const [people, things] = [users, items].map((count) => count.toLocaleString("en"));
-    $("about").textContent = `${model}: ${people} users, ${things} items`;
+    const [userCount, itemCount] = [users, items].map((count) => count.toLocaleString("en"));
+    $("about").textContent = `${model}: ${userCount} users, ${itemCount} items`;
     findItems();
     findUsers();
     setBasket([]);
