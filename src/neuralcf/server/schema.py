@@ -23,6 +23,8 @@ Context = Annotated[
 
 
 class Filters(BaseModel):
+    """The length of a list, and the items that it may have."""
+
     model_config = ConfigDict(extra="forbid")
 
     k: int = Field(default=10, ge=1, le=MAX_K, description="The length of a list.")
@@ -35,6 +37,8 @@ class Filters(BaseModel):
 
 
 class ListRequest(Filters):
+    """A request for one list: for a known user, or for a history."""
+
     user: Id | None = None
     # Not `History | None`, which an older FastAPI does not take for a list in a query.
     history: list[Id] | None = Field(
@@ -65,10 +69,14 @@ class ListRequest(Filters):
 
 
 class ListRequestWithContext(ListRequest):
+    """A request for one list, with the values of any context columns."""
+
     context: Context = None
 
 
 class Batch(Filters):
+    """A request for a list for each of several users or histories."""
+
     context: Context = None
     users: list[Id] | None = Field(default=None, fail_fast=True, max_length=MAX_LISTS)
     histories: list[History] | None = Field(default=None, fail_fast=True, max_length=MAX_LISTS)
@@ -87,24 +95,34 @@ class Batch(Filters):
 
 
 class SimilarRequest(Filters):
+    """A request for the items most like one item."""
+
     item: Id
 
 
 class Item(BaseModel):
+    """An item of the catalogue."""
+
     item_id: Id
     item_name: str | None = Field(default=None, description="Only if the model has names.")
 
 
 class Scored(Item):
+    """A recommended item, with its score."""
+
     score: float
     because: list[Item] | None = Field(default=None, description="Only with explain.")
 
 
 class Similar(BaseModel):
+    """A ranked list of items, best first."""
+
     items: list[Scored]
 
 
 class Answer(Similar):
+    """One user's or one history's recommendations, best first."""
+
     popular: bool = Field(
         description="The model does not know the user or history, so these are popular items."
     )
@@ -112,12 +130,18 @@ class Answer(Similar):
 
 
 class Answers(BaseModel):
+    """A batch's lists, in the order of the request."""
+
     results: list[Answer]
 
 
 class Items(BaseModel):
+    """A list of items, without scores."""
+
     items: list[Item]
 
 
 class UserHistory(Items):
+    """The items that a user has had."""
+
     total: int = Field(description="The history's length. `items` has at most its last 100,000.")

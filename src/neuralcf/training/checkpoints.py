@@ -36,7 +36,7 @@ class Checkpoints:
         group: ProcessGroup,
         *job: object,
     ) -> None:
-        """`job` is everything but the rows that the result depends on."""
+        """Prepare to save or resume. `job` is all that the result depends on, except the rows."""
         self.folder = Path(folder)
         self.resume = resume
         self.owns_folder = resume

@@ -65,9 +65,10 @@ class Validation:
         group: ProcessGroup = SINGLE_PROCESS,
         timed: bool = False,
     ) -> "Validation | None":
-        """Hold out each user's newest item, or the marked rows. None if too few users have one.
+        """Hold out each user's newest item, or the rows in the mask `held`.
 
-        Marked rows need `timed`, which keeps the times and the repeats of the rest.
+        Returns None if too few users have such a row. `timed` keeps the times and the repeats of
+        the remaining rows, and must be set if `held` is given.
         """
         held = some_users(events, newest_pairs(events, random), random) if held is None else held
         rest = events.masked(~held) if timed else events.timeless(~held)

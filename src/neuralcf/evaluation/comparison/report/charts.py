@@ -10,6 +10,8 @@ _MOST_X_LABELS = 8
 
 
 class Tick(NamedTuple):
+    """A label on an axis, and its coordinate."""
+
     place: float
     label: str
 
@@ -37,17 +39,21 @@ class Axis:
         return cls(first, max(math.ceil(high / step), first + 1), step, start, end)
 
     def place(self, value: float) -> float:
+        """Return the coordinate of a value."""
         share = (value / self.step - self.first) / (self.last - self.first)
         return round(self.start + share * (self.end - self.start), 1)
 
     @property
     def ticks(self) -> list[Tick]:
+        """A tick at each step of the axis."""
         digits = max(0, -math.floor(math.log10(self.step)))
         values = (number * self.step for number in range(self.first, self.last + 1))
         return [Tick(self.place(value), f"{value:,.{digits}f}") for value in values]
 
 
 class Point(NamedTuple):
+    """A value on a line: its coordinates, and the x label and number that it stands for."""
+
     x: float
     y: float
     label: str
@@ -55,6 +61,8 @@ class Point(NamedTuple):
 
 
 class LineChart(NamedTuple):
+    """The size, axes and points of a line chart, in pixels."""
+
     width: int
     height: int
     x: Axis
