@@ -360,3 +360,19 @@ def test_logistic_regression_against_scikit_learn():
     design = np.vstack([signals, np.ones(500)]).T
     expected = LogisticRegression(fit_intercept=False, tol=1e-8).fit(design, outcomes).coef_[0]
     assert fit_logistic(signals, outcomes) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_file_that_is_older_than_a_constant_gets_its_default():
+    stored = ScoringSpec(period_weight=2.0).to_json()
+    del stored["count_prior"]
+    assert ScoringSpec.from_json(stored) == ScoringSpec(period_weight=2.0)
+
+
+def test_a_feature_of_a_newer_release_is_served_but_not_updated(saved, tmp_path):
+    names = ncf.load(saved).chosen_["scoring"]["item_features"]
+    newer = with_scoring(saved, {"item_features": ["rarity", *names[1:]]}, tmp_path / "m.ncf")
+    model = ncf.load(newer)
+    assert model.recommend().equals(ncf.load(saved).recommend())
+    row = {"user_id": model.user_ids_[:1], "item_id": ["new"], "timestamp": ["2030-01-01"]}
+    with pytest.raises(ncf.ModelFileError, match="'rarity'"):
+        model.partial_fit(pd.DataFrame(row))

@@ -46,6 +46,8 @@ def documented(**own: str) -> Callable[[Function], Function]:
         descriptions = SHARED | own
         parameters = inspect.signature(function).parameters
         names = [name for name in parameters if name not in ("self", "cls")]
+        if missing := [name for name in names if name not in descriptions]:
+            raise TypeError(f"describe {missing[0]!r} in @documented(...) of {function.__name__}")
         function.__doc__ = with_arguments(
             function.__doc__, {name: descriptions[name] for name in names}
         )

@@ -18,14 +18,14 @@ ModelOrFile: TypeAlias = ModelLike | FilePath
 Models: TypeAlias = ModelOrFile | Iterable[ModelOrFile] | Mapping[str, ModelOrFile]
 
 
-def untrained(given: Any, random_state: int) -> Model:
+def untrained(given: Any, random_state: int, /, **changes: Any) -> Model:
     """Return an untrained model. A name or a class takes this seed, and a model keeps its own."""
     if isinstance(given, Model):
-        return clone(given)
+        return clone(given, **changes)
     kind = model_named(given) if isinstance(given, str) else given
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         refuse("model", given, 'a name such as "ease", or a model such as EASE()')
-    return kind(random_state=random_state)
+    return kind(**{"random_state": random_state} | changes)
 
 
 def is_model_file(given: Any) -> bool:

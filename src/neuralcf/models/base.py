@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, get_annotations
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, dataclass_transform
 from weakref import WeakKeyDictionary
 
@@ -22,7 +22,7 @@ from neuralcf.inference.frames import ranked_frame
 from neuralcf.inference.python_filters import checked_barred_items
 from neuralcf.inference.query import Query
 from neuralcf.locations import Location
-from neuralcf.models.settings import Setting, fields_of
+from neuralcf.models.settings import Setting, fields_of, stored_name
 from neuralcf.text import counted
 from neuralcf.training import fitting
 from neuralcf.training.algorithm import Algorithm
@@ -56,6 +56,11 @@ class Model(ABC):
 
     def __init_subclass__(cls) -> None:
         """Make the fields keywords of the constructor, and describe them in the docstring."""
+        if "__init__" in vars(cls):
+            raise TypeError(f"{cls.__name__} must list its settings as fields, with no __init__")
+        for name in get_annotations(cls):
+            if name.strip("_") != name or callable(getattr(Model, name, None)):
+                raise TypeError(f"{cls.__name__} cannot have a setting called {name!r}: rename it")
         summary = cls.__doc__
         dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
         fields = fields_of(cls)
@@ -229,7 +234,7 @@ class Model(ABC):
         with _lock_of(self):
             state = state_of(self)
             expected = None if yes_or_no("force", force) else self._checksums.get(file_key(path))
-            checksum = save_state(state, saved_settings(state.algorithm.settings), path, expected)
+            checksum = save_state(state, stored_model(state.algorithm.settings), path, expected)
             self._checksums = self._checksums | {file_key(path): checksum}
 
     @documented(
@@ -455,6 +460,11 @@ def saved_settings(model: Model) -> dict[str, Any]:
         if field.setting.to_json:
             settings[name] = field.setting.to_json(settings[name])
     return settings
+
+
+def stored_model(model: Model) -> dict[str, Any]:
+    """Return a model's class and settings as its file stores them."""
+    return {"model": stored_name(type(model)), "settings": saved_settings(model)}
 
 
 def settings_text(model: Model) -> str:

@@ -12,6 +12,7 @@ from neuralcf.models.custom import Custom
 from neuralcf.models.fusion import Fusion
 from neuralcf.models.fusion.parts import parts_from_json
 from neuralcf.models.registry import MODELS
+from neuralcf.models.settings import stored_name
 from neuralcf.training.saving import load_state
 
 
@@ -33,7 +34,7 @@ def load(
     if not isinstance(classes, list | tuple) or not all(map(_is_model_class, classes)):
         refuse("classes", classes, "a list of subclasses of Model")
     known: list[type[Model]] = [*MODELS.values(), Custom, *classes]
-    kinds = {kind.__name__: kind for kind in known}
+    kinds = {stored_name(kind): kind for kind in known}
     interaction = Custom(interaction=interaction).interaction
     has_custom = False
 
@@ -43,6 +44,7 @@ def load(
         name = stored["model"]
         settings = stored["settings"]
         if name not in kinds:
+            name = name.rpartition(".")[2]
             raise ModelFileError(
                 f"{label_of(path)} holds a {name}, which is no model of this release: if it is "
                 f"yours, open it in Python, with load(path, classes=[{name}])"

@@ -111,9 +111,11 @@ def require_floats(arrays: Weights, shapes: Iterable[tuple[str, tuple[int, ...]]
     """Raise ValueError unless these arrays are finite `float32` of these shapes."""
     for name, shape in shapes:
         array = arrays[name]
-        require(array.dtype == np.float32 and array.shape == shape, name)
+        if array.dtype != np.float32 or array.shape != shape:
+            raise ValueError(f"{name} is {array.dtype} {array.shape}, and not float32 {shape}")
         flat = array.reshape(-1)
-        require(all(np.isfinite(flat[one]).all() for one in spans(len(flat), _PIECE)), name)
+        if not all(np.isfinite(flat[one]).all() for one in spans(len(flat), _PIECE)):
+            raise ValueError(f"{name} has values that are not finite")
 
 
 def require(holds: object, name: str) -> None:

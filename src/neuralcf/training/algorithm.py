@@ -1,6 +1,7 @@
 """What a model's author implements: how weights are learned, and how they score."""
 
 import dataclasses
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,8 +15,8 @@ from neuralcf.arrays import Floats, Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.scorer import Scorer
-from neuralcf.errors import SettingError
-from neuralcf.persistence.layout import require, require_floats
+from neuralcf.errors import SettingError, TrainingError
+from neuralcf.persistence.layout import require_floats
 from neuralcf.training import similarity
 from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Training
@@ -51,6 +52,21 @@ class FitResult:
     history: list[Record] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        """Refuse now what a model file could not hold, and not when the work is to be saved."""
+        for name, array in self.weights.items():
+            is_array = isinstance(array, np.ndarray) and array.ndim > 0
+            if not (isinstance(name, str) and is_array and array.dtype.kind in "biuf"):
+                raise TrainingError(
+                    f"the weight {name!r} must be a NumPy array of numbers or booleans, with one "
+                    "dimension or more"
+                )
+        for name, value in {**self.chosen, "history": self.history}.items():
+            try:
+                json.dumps(value)
+            except TypeError as error:
+                raise TrainingError(f"{name!r} must be plain JSON values: {error}") from None
+
 
 class Algorithm(ABC, Generic[Settings]):
     """How a model learns and scores. It holds settings, and never weights or rows.
@@ -63,9 +79,10 @@ class Algorithm(ABC, Generic[Settings]):
 
     uses_weights: ClassVar[bool] = False
     uses_time: ClassVar[bool] = False
+    """The model keeps the rows' times, so histories are oldest first and updates have times."""
     uses_features: ClassVar[bool] = False
     is_iterative: ClassVar[bool] = False
-    """It has `start`, and the settings `epochs` and `patience`. It can also take an index."""
+    """The algorithm trains in epochs: it has `start`, and the settings `epochs` and `patience`."""
     supports_distributed: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
@@ -84,7 +101,7 @@ class Algorithm(ABC, Generic[Settings]):
     @_documented()
     def update(self, weights: Weights, delta: Delta, run: Run) -> Weights:
         """Return the weights after new rows. By default, all rows are fitted again."""
-        return self.fit(delta.events, run).weights
+        return self.fit(delta.timed_events() if self.uses_time else delta.events, run).weights
 
     @_documented()
     def grow(self, weights: Weights, delta: Delta) -> Weights:
@@ -105,14 +122,15 @@ class Algorithm(ABC, Generic[Settings]):
     def check(self, weights: Weights, data: TrainingData) -> None:
         """Raise KeyError or ValueError unless weights from a file are safe to score with."""
         if (shapes := self.shapes(data)) is not None:
-            require(weights.keys() == shapes.keys(), "the list of weights")
+            if weights.keys() != shapes.keys():
+                raise ValueError(f"the weights are {sorted(weights)}, and not {sorted(shapes)}")
             require_floats(weights, shapes.items())
 
     @_documented()
     def resolve(
         self, events: Interactions, validation: Validation | None, run: Run
     ) -> dict[str, Any]:
-        """Return values for the settings that were left open."""
+        """Return values for the open settings: those left as None, to be chosen for the log."""
         return {}
 
     @_documented()

@@ -27,7 +27,7 @@ class Delta:
     before: TrainingData
     after: TrainingData
     events: Interactions
-    """The old rows and the new. Their times are only ranks."""
+    """The old rows and the new. Their times are only ranks; `timed_events` has the real ones."""
     fresh: Array
     """The places in `events.seen` of the pairs that have a new row."""
     rows: int
@@ -95,6 +95,14 @@ class Delta:
         )
         fresh = np.unique(events.seen.find(users[is_new], items[is_new], n_items))
         return cls(data, after, events, fresh, int(is_new.sum()))
+
+    def timed_events(self) -> Interactions:
+        """Return `events` with real times for ranks. Rows that had none get the earliest."""
+        clock = self.after.clock
+        if self.events.times is None or not len(clock):
+            return self.events
+        undated = len(self.events.clock) - len(clock)
+        return replace(self.events, times=clock[np.maximum(self.events.moments - undated, 0)])
 
     def bare(self) -> "Delta":
         """Return the same update without features, for a model that takes none."""

@@ -8,7 +8,7 @@ from typing import Any
 from neuralcf.arrays import Weights
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.shards import gather_to_first, shard_of
-from neuralcf.errors import NeuralCFWarning, SettingError
+from neuralcf.errors import NeuralCFWarning, SettingError, TrainingError
 from neuralcf.locations import Location
 from neuralcf.training.algorithm import Algorithm, FitResult
 from neuralcf.training.checkpoints import Checkpoints
@@ -83,10 +83,12 @@ def fit(
             callbacks.on_best(lambda: state_of(trained, result))
 
     result = algorithm.fit(crawlers.trim_rows(events), replace(run, watch=watch, keep=keep))
+    if not isinstance(result, FitResult):
+        raise TrainingError(f"{algorithm.name}'s fit must return a FitResult")
     data = algorithm.training_data(gather_to_first(events, run.group))
     state = State(algorithm, data, crawlers.add_to(result))
     if not tables:
-        return state
+        return _checked(state)
     return _applied(state, Delta.of(data, Interactions.empty(), tables), tables, run)
 
 
@@ -133,10 +135,20 @@ def with_index(state: State, recall: float, run: Run) -> State:
 def _applied(state: State, delta: Delta, tables: Tables, run: Run) -> State:
     """Return the state after an update, with its index rebuilt if it has one."""
     data, result = apply_delta(state.resolved, state.result, delta, tables, run)
-    updated = State(state.algorithm, data, result)
+    updated = _checked(State(state.algorithm, data, result))
     if state.index is None:
         return updated
     return replace(updated, index=Index.build(updated.exact_scorer, data, state.index.target, run))
+
+
+def _checked(state: State) -> State:
+    """Return a state after the checks of `load`, so that no file is saved that would not open."""
+    try:
+        state.check()
+    except ValueError as error:
+        name = state.algorithm.name
+        raise TrainingError(f"{name} has learned unusable weights: {error}") from error
+    return state
 
 
 def _check_usable(algorithm: Algorithm[Any], events: Interactions, has_tables: bool) -> None:

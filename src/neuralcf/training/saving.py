@@ -14,16 +14,15 @@ from neuralcf.training.index import Index
 from neuralcf.training.state import State
 
 
-def save_state(state: State, settings: dict[str, Any], path: Location, expected: str | None) -> str:
+def save_state(state: State, model: dict[str, Any], path: Location, expected: str | None) -> str:
     """Write a model file, and return its checksum.
 
-    `settings` are the model's, as JSON values. A model file that is there must have the checksum
+    `model` is what `stored_model` gives. A model file that is there must have the checksum
     `expected`, if that is given.
     """
     document, arrays = training_data.pack(state.data)
     document = {
-        "model": state.algorithm.name,
-        "settings": settings,
+        **model,
         "history": state.result.history,
         "chosen": state.result.chosen,
         **document,

@@ -7,6 +7,7 @@ from typing import Any
 from neuralcf.arrays import Floats
 from neuralcf.data.training_data import TrainingData
 from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import TrainingError
 from neuralcf.training.algorithm import Algorithm, FitResult
 from neuralcf.training.crawlers import CRAWLERS
 from neuralcf.training.index import Index
@@ -31,7 +32,10 @@ class State:
     @cached_property
     def exact_scorer(self) -> Scorer:
         """Scores every item, whether or not there is an index."""
-        return self._reader.scorer(self.result.weights, self.data)
+        scorer = self._interpreter.scorer(self.result.weights, self.data)
+        if not isinstance(scorer, Scorer):
+            raise TrainingError(f"{self.algorithm.name}'s scorer must be a FunctionScorer")
+        return scorer
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -40,18 +44,18 @@ class State:
     @cached_property
     def similarity(self) -> Scorer:
         """Scores items for items."""
-        return self._reader.similarity(self.result.weights, self.data)
+        return self._interpreter.similarity(self.result.weights, self.data)
 
     def embeddings(self, side: str) -> Floats:
         """Return a row for each `"user"` or `"item"`."""
-        return self._reader.embeddings(self.result.weights, self.data, side)
+        return self._interpreter.embeddings(self.result.weights, self.data, side)
 
     def check(self) -> None:
         """Raise KeyError or ValueError unless the weights are safe to score with."""
-        self._reader.check(self.result.weights, self.data)
+        self._interpreter.check(self.result.weights, self.data)
 
     @property
-    def _reader(self) -> Algorithm[Any] | Trimmed:
+    def _interpreter(self) -> Algorithm[Any] | Trimmed:
         """What interprets the weights. Those of a log with crawlers cover only part of it."""
         return Trimmed(self.resolved) if CRAWLERS in self.result.chosen else self.resolved
 

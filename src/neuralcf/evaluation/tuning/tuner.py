@@ -20,7 +20,8 @@ from neuralcf.evaluation.tuning.spaces import changed, space_of
 from neuralcf.evaluation.tuning.trials import Objective, OutOfTimeError, validation_split
 from neuralcf.files import FilePath
 from neuralcf.io import read
-from neuralcf.models.base import clone, saved_settings
+from neuralcf.models.base import saved_settings
+from neuralcf.models.settings import fields_of
 from neuralcf.training.feature_tables import featured, read_tables
 from neuralcf.training.run import Run, console_for, thread_count
 
@@ -65,8 +66,8 @@ def tune(
     import_optuna()
     if not isinstance(fixed := fixed or {}, Mapping):
         refuse("fixed", fixed, 'a dict such as {"factors": 8}')
-    base = clone(untrained(model, whole(0)("random_state", random_state)), **fixed)
-    defaults = type(base)().get_params()
+    base = untrained(model, whole(0)("random_state", random_state), **fixed)
+    defaults = {name: field.default for name, field in fields_of(type(base)).items()}
     customised = [name for name, value in base.get_params().items() if value != defaults[name]]
     fixed_names = {*fixed, *customised}
     max_trials = optional(whole(1))("trials", trials) or math.inf

@@ -25,6 +25,7 @@ from neuralcf.engines.cpu.ranking.candidates import CandidateGenerator
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import once
 from neuralcf.engines.scorer import Scorer
+from neuralcf.errors import ModelFileError
 from neuralcf.models.fusion.components import WHOLE_HISTORY, Component
 from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.persistence.archive import under
@@ -146,7 +147,7 @@ def with_scored_features(
     )
 
 
-def feature_tables(events: Interactions, spec: ScoringSpec) -> tuple[Weights, ScoringSpec]:
+def standardised_features(events: Interactions, spec: ScoringSpec) -> tuple[Weights, ScoringSpec]:
     """Return the standardised item and user features, a row for each, and a spec that names them.
 
     They are those that `spec` names or, if it names none yet, all that the log can give.
@@ -159,6 +160,11 @@ def feature_tables(events: Interactions, spec: ScoringSpec) -> tuple[Weights, Sc
         item_features=spec.item_features or tuple(items),
         user_features=spec.user_features or tuple(users),
     )
+    if unknown := {*spec.item_features, *spec.user_features} - {*items, *users}:
+        raise ModelFileError(
+            f"the model has the feature {min(unknown)!r}, which this release cannot compute: "
+            "upgrade neuralcf to update it"
+        )
 
     def standardised(columns: Columns, names: tuple[str, ...], has_rows: Array) -> Floats:
         table = np.array([columns[name] for name in names])

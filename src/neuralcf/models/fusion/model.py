@@ -126,7 +126,7 @@ class FusionAlgorithm(Algorithm[Fusion]):
         is_held = np.any(list(held.values()), axis=0)
         validation = Validation.cut_from(events, random, is_held, timed=True)
         tasks = holdout_tasks(events, validation.rest, held, random) if validation else {}
-        tables, spec = features.feature_tables(events, self.spec)
+        tables, spec = features.standardised_features(events, self.spec)
         data = self.training_data(events)
 
         trained: dict[str, TrainedComponent] = {}
@@ -206,7 +206,7 @@ class FusionAlgorithm(Algorithm[Fusion]):
         """
         components = _components_of(trained.values())
         data = self.training_data(rest)
-        tables, _ = features.feature_tables(rest, spec)
+        tables, _ = features.standardised_features(rest, spec)
         weights = _weights_of(trained.values()) | tables | _repeats(rest, tasks)
         spec = features.with_scored_features(spec, components, weights, data)
         builder = self._feature_builder(components, weights, data, spec)
@@ -252,7 +252,7 @@ class FusionAlgorithm(Algorithm[Fusion]):
         self, weights: Weights, delta: Delta, renew: Callable[[Component, Weights], Weights]
     ) -> Weights:
         """Return the weights with new feature tables, and each component's from `renew`."""
-        tables, _ = features.feature_tables(delta.events, self.spec)
+        tables, _ = features.standardised_features(delta.events, self.spec)
         weights = weights | tables
         for component in self.components:
             name = component.name

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from neuralcf.checks import one_of, refuse, several
-from neuralcf.models.base import Model, clone, saved_settings
+from neuralcf.models.base import Model, clone, saved_settings, stored_model
 from neuralcf.models.fusion.components import PRESETS, Component, component_for
 from neuralcf.models.fusion.holdout import TASKS
 from neuralcf.models.settings import fields_of
@@ -113,13 +113,7 @@ def copied_parts(parts: Parts | None) -> Any:
 
 def parts_to_json(parts: Parts | None) -> Any:
     """Return `parts` as a file stores it: each model becomes its class's name and its settings."""
-
-    def stored(part: Any) -> Any:
-        if isinstance(part, Model):
-            return {"model": type(part).__name__, "settings": saved_settings(part)}
-        return part
-
-    return _mapped(parts, stored)
+    return _mapped(parts, lambda part: stored_model(part) if isinstance(part, Model) else part)
 
 
 def parts_from_json(stored: Any, model_from: Callable[[dict[str, Any]], Model]) -> Any:

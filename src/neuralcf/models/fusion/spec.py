@@ -1,11 +1,20 @@
 """What a trained Fusion's scores depend on, besides its weights and settings."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from neuralcf.checks import fraction, positive, real, several, whole
 from neuralcf.errors import SettingError
+from neuralcf.models.settings import Setting, fields_of
 from neuralcf.persistence.layout import require
+
+
+def _names(field: str, names: Any) -> tuple[str, ...]:
+    require(isinstance(names, list) and all(isinstance(name, str) for name in names), field)
+    return tuple(names)
+
+
+_decay = real("above 0, up to 1", lambda value: 0 < value <= 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,41 +22,41 @@ class ScoringSpec:
     """The names of the features, and the constants that scoring and updates use.
 
     A fit starts from these defaults, and the model file stores every field. So changing a default,
-    or adding a feature, does not alter a saved model. A new field needs a check in `_CHECKS`, and
-    a value for older files in `persistence.migrations`.
+    or adding a feature, does not alter a saved model. A file that is older than a field gets its
+    default. If that changes the file's scores, give the old value in `persistence.migrations`.
     """
 
-    score_features: tuple[str, ...] = ()
+    score_features: Annotated[tuple[str, ...], Setting(check=_names)] = ()
     """The components' scores, each named `PART.SCORE`."""
-    pair_features: tuple[str, ...] = ()
-    item_features: tuple[str, ...] = ()
-    user_features: tuple[str, ...] = ()
+    pair_features: Annotated[tuple[str, ...], Setting(check=_names)] = ()
+    item_features: Annotated[tuple[str, ...], Setting(check=_names)] = ()
+    user_features: Annotated[tuple[str, ...], Setting(check=_names)] = ()
 
-    recent_decays: tuple[float, ...] = (0.5, 0.9)
+    recent_decays: Annotated[tuple[float, ...], Setting(check=several(_decay))] = (0.5, 0.9)
     """A row's weight relative to the next one's: memories of about 2 rows and about 10."""
-    min_recent_weight: float = 1e-3
+    min_recent_weight: Annotated[float, Setting(check=fraction)] = 1e-3
     """Rows that have decayed below this are skipped, so a long history costs no more."""
-    repeat_decay: float = 0.97
+    repeat_decay: Annotated[float, Setting(check=_decay)] = 0.97
     """A memory of about 30 rows, since an item is taken again only after several baskets."""
-    trend_spans: tuple[float, ...] = (0.03, 0.15)
+    trend_spans: Annotated[tuple[float, ...], Setting(check=several(positive))] = (0.03, 0.15)
     """Time scales of an item's trend. They are shares of the log's rows, which suit any clock."""
-    count_prior: float = 5.0
+    count_prior: Annotated[float, Setting(check=positive)] = 5.0
     """Added to both counts of a ratio, so that an item with few rows looks average."""
-    absence_offset: float = 0.01
+    absence_offset: Annotated[float, Setting(check=positive)] = 0.01
     """Keeps the logarithm of a user's absence finite, and very short absences alike."""
-    min_spread: float = 0.1
+    min_spread: Annotated[float, Setting(check=positive)] = 0.1
     """The least standard deviation to divide by, or a nearly constant feature would be noise."""
-    nearby_window: int = 20
+    nearby_window: Annotated[int, Setting(check=whole(2))] = 20
     """The rows in a window of the component `nearby`: about one long visit."""
-    items_per_candidate: int = 20
+    items_per_candidate: Annotated[int, Setting(check=whole(1))] = 20
     """With fewer items than this for each candidate, scoring them all is about as quick."""
-    candidates_per_popular: int = 5
+    candidates_per_popular: Annotated[int, Setting(check=whole(1))] = 5
     """One popular item joins every so many candidates, for users with few neighbours."""
-    candidate_decay: float = 0.9
+    candidate_decay: Annotated[float, Setting(check=_decay)] = 0.9
     """Recent items lead the search for candidates."""
-    candidate_min_weight: float = 0.1
+    candidate_min_weight: Annotated[float, Setting(check=fraction)] = 0.1
     """Added to each decayed weight, so that old items give candidates too."""
-    period_weight: float = 4.0
+    period_weight: Annotated[float, Setting(check=positive)] = 4.0
     """The `period` ranker's softmax is flatter than `next`'s, so the mixture weights it up."""
 
     @property
@@ -64,36 +73,10 @@ class ScoringSpec:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Return the record that `to_json` gave. Raises ValueError unless it is whole and valid."""
-        require(isinstance(stored, dict) and stored.keys() == _CHECKS.keys(), "the scoring record")
+        """Return the record that `to_json` gave. Raises ValueError unless it is valid."""
+        fields = fields_of(ScoringSpec)
+        require(isinstance(stored, dict) and stored.keys() <= fields.keys(), "the scoring record")
         try:
-            return cls(**{name: check(name, stored[name]) for name, check in _CHECKS.items()})
+            return cls(**{name: fields[name].check(name, value) for name, value in stored.items()})
         except SettingError as error:
             raise ValueError(str(error)) from None
-
-
-def _names(field: str, names: Any) -> tuple[str, ...]:
-    require(isinstance(names, list) and all(isinstance(name, str) for name in names), field)
-    return tuple(names)
-
-
-_decay = real("above 0, up to 1", lambda value: 0 < value <= 1)
-_CHECKS: dict[str, Any] = {
-    "score_features": _names,
-    "pair_features": _names,
-    "item_features": _names,
-    "user_features": _names,
-    "recent_decays": several(_decay),
-    "min_recent_weight": fraction,
-    "repeat_decay": _decay,
-    "trend_spans": several(positive),
-    "count_prior": positive,
-    "absence_offset": positive,
-    "min_spread": positive,
-    "nearby_window": whole(2),
-    "items_per_candidate": whole(1),
-    "candidates_per_popular": whole(1),
-    "candidate_decay": _decay,
-    "candidate_min_weight": fraction,
-    "period_weight": positive,
-}
