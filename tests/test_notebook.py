@@ -52,3 +52,13 @@ def test_a_tuning_has_a_row_for_each_of_the_best_trials():
     assert len(assert_shows_what_it_prints(ncf.tune(planted(), "itemknn", trials=3))) == 4
     with pytest.warns(ncf.NeuralCFWarning, match="before the first trial"):
         assert assert_shows_what_it_prints(ncf.tune(planted(), "itemknn", budget=0)) == []
+
+
+def test_a_log_shows_its_first_rows_and_how_it_was_read():
+    frame = planted().assign(item_id=lambda rows: MARKUP + rows["item_id"], device="phone")
+    rows, lines = shown(ncf.read(frame, where="user_id!=user-0", context="device")._repr_html_())
+    assert rows[0] == ["user_id", "item_id", "timestamp", "device"]
+    assert len(rows) == 6 and rows[1][1].startswith(MARKUP)
+    assert lines[0] == "Interactions: 1,673 rows, 239 users, 60 items"
+    assert lines[1].startswith("Columns: user = user_id") and lines[2].startswith("Left out: 7 ")
+    assert shown(ncf.Interactions.empty()._repr_html_())[0] == []

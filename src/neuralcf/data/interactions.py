@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from neuralcf.arguments import documented
 from neuralcf.arrays import CSR, Array, Codes, Floats, bincount, popularity, ranked
 from neuralcf.data.clock import as_seconds
 from neuralcf.data.features import Columns, Features
@@ -15,10 +16,14 @@ from neuralcf.data.ids import IdMap
 from neuralcf.data.options import ROW_ORDER
 from neuralcf.data.provenance import Reading
 from neuralcf.data.sorting import sort_rows
+from neuralcf.text import html_table
 from neuralcf.timeline import Timeline
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ROWS_SHOWN = 5
+_KEEP = "A boolean array that marks the rows to keep."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +32,22 @@ class Interactions:
 
     Rows are sorted by user, item and time, so nothing downstream can depend on the order of the
     source. Repeats of a pair are kept, and lie side by side. Every id in the maps has a row.
+
+    Attributes:
+        users: Each row's user, as a code: a place in `user_ids`.
+        items: Each row's item, as a code: a place in `item_ids`.
+        user_ids: The id of each user code.
+        item_ids: The id of each item code.
+        times: `datetime64[ns]` in UTC, or the source's own numbers as `int64` or `float64`.
+        weights: A confidence above zero for each row.
+        item_names: A `str` for each item code; empty where an item has no name.
+        reading: How the source was understood. A model stores it.
+        occasions: Each row's place in `context`.
+        context: The distinct combinations of the context columns' values.
+        features: By "user", "item" and "context", with a row for each code. `fit` attaches them.
+        sessions: Each row's session or order, as a place in `session_ids`; -1 for none.
+        session_ids: The id of each session code.
+        is_from_ordered: True for a part of a log that has an order, even if the part shows none.
     """
 
     users: Codes
@@ -34,27 +55,19 @@ class Interactions:
     user_ids: IdMap
     item_ids: IdMap
     times: Array | None = None
-    """`datetime64[ns]` in UTC, or the source's own numbers as `int64` or `float64`."""
     weights: Floats | None = None
-    """A confidence above zero for each row."""
     item_names: Array | None = None
-    """A `str` for each item code; empty where an item has no name."""
     reading: Reading = field(default_factory=Reading)
-    """How the source was understood. A model stores it."""
     occasions: Codes | None = None
-    """Each row's place in `context`."""
     context: Columns = field(default_factory=dict)
-    """The distinct combinations of the context columns' values."""
     features: dict[str, Features] = field(default_factory=dict)
-    """By "user", "item" and "context", with a row for each code. `fit` attaches them."""
     sessions: Codes | None = None
-    """Each row's session or order, as a place in `session_ids`; -1 for none."""
     session_ids: IdMap | None = None
     is_from_ordered: bool = False
-    """These are some rows of a log that has an order, and a model's shape follows from that."""
 
     @classmethod
     def empty(cls) -> "Interactions":
+        """Return a log with no rows and no ids."""
         codes, ids = np.empty(0, np.int32), IdMap(np.empty(0, np.int64))
         return cls(codes, codes, ids, ids)
 
@@ -70,6 +83,22 @@ class Interactions:
 
     def __repr__(self) -> str:
         return f"<Interactions: {len(self):,} rows, {self.n_users:,} users, {self.n_items:,} items>"
+
+    def _repr_html_(self) -> str:
+        """Show the size, the first rows, and how the source was read."""
+        reading = self.reading
+        facts = {
+            "Columns": ", ".join(f"{role} = {name}" for role, name in reading.columns.items()),
+            "Left out": "; ".join(f"{count:,} {why}" for why, count in reading.left_out.items()),
+            "Note": "; ".join(reading.notes),
+        }
+        head = self._rows(np.arange(min(len(self), _ROWS_SHOWN))).to_pandas()
+        return html_table(
+            list(head.columns),
+            head.itertuples(index=False),
+            above=[repr(self).strip("<>")],
+            below=[f"{title}: {text}" for title, text in facts.items() if text],
+        )
 
     @property
     def n_users(self) -> int:
@@ -170,16 +199,19 @@ class Interactions:
         digests = (hashlib.sha256(one.view(np.uint8).data).digest() for one in (*columns, *more))
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
+    @documented(keep=_KEEP)
     def masked(self, keep: Array) -> "Interactions":
         """Return the marked rows under the same codes, which may leave an id without rows."""
         return replace(self._rows(keep), is_from_ordered=self.has_order)
 
+    @documented(keep=_KEEP)
     def timeless(self, keep: Array) -> "Interactions":
         """Return the marked rows as `masked` does, but without times or repeats, to save memory."""
         if self.weights is None and self.occasions is None:
             keep = keep & self.starts_pair
         return replace(self, times=None, sessions=None)._rows(keep)
 
+    @documented(keep=_KEEP)
     def select(self, keep: Array) -> "Interactions":
         """Return the marked rows under new codes, as if they alone had been read."""
         rows = replace(self._rows(keep), is_from_ordered=False)
@@ -203,8 +235,9 @@ class Interactions:
 
         return pd.DataFrame(self.columns(np.take))
 
+    @documented(spread="Makes a column of ids from the distinct ids and each row's code.")
     def columns(self, spread: Callable[[Array, Codes], Any]) -> dict[str, Any]:
-        """Return the table's columns. `spread` makes one from distinct values and rows' codes."""
+        """Return the columns of `to_pandas` by name."""
         columns = {
             "user_id": spread(self.user_ids.values, self.users),
             "item_id": spread(self.item_ids.values, self.items),

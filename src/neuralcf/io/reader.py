@@ -46,7 +46,7 @@ def read(
     names: Any = None,
     name: ColumnName | None = None,
     context: ColumnName | Sequence[ColumnName] | None = None,
-    date_order: str | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     header: bool | None = None,
     separator: str | None = None,
     encoding: str | None = None,
