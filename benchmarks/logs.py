@@ -4,7 +4,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 
-ROWS_AN_ID, MOST_ITEMS, ITEMS_A_TASTE = 50, 1_000_000, 400
+ROWS_AN_ID, MAX_ITEMS, ITEMS_A_TASTE = 50, 1_000_000, 400
 START, SECONDS = 1_700_000_000, 365 * 86_400
 
 
@@ -20,7 +20,7 @@ def generate(path, rows, items=None, seed=0):
     and a quarter of the rows), or of the whole catalogue. Both follow a power law.
     """
     random, users = np.random.default_rng(seed), rows // ROWS_AN_ID
-    items = items or min(users, MOST_ITEMS)
+    items = items or min(users, MAX_ITEMS)
     tastes = max(8, items // ITEMS_A_TASTE)
     activity = random.lognormal(size=users)
     own = (tastes * random.random((users, 2)) ** 1.5).astype(np.int32)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from .services import require
+from tests.services import require
 
 _FLAGS = [
     "--headless",

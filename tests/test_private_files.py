@@ -15,8 +15,7 @@ from safetensors.numpy import load_file
 import neuralcf as ncf
 from neuralcf import files
 from neuralcf.persistence import archive
-
-from .helpers import planted
+from tests.helpers import planted
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root may give files away")
 

@@ -5,9 +5,8 @@ import json
 import pytest
 
 import neuralcf as ncf
-
-from .helpers import planted
-from .test_server import hosting
+from tests.helpers import planted
+from tests.server.test_server import hosting
 
 HISTORY = ["club2-1", "club2-4", "club3-0"]
 ALLOWED = [f"club{club}-{number}" for club in (0, 2) for number in range(10)]

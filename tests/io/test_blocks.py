@@ -41,7 +41,7 @@ def test_cells_that_cross_blocks_read_as_csv_reads_them(
     write, monkeypatch, lines, block, quoting, line_end, separator
 ):
     monkeypatch.setattr(text, "BLOCK_BYTES", block)
-    monkeypatch.setattr(columns, "_FEWEST_ROWS_A_ROUND", 2)
+    monkeypatch.setattr(columns, "_MIN_ROWS_PER_ROUND", 2)
     writer = csv.writer(
         out := io.StringIO(), delimiter=separator, quoting=quoting, lineterminator="\r\n"
     )
@@ -123,7 +123,7 @@ def test_a_cell_longer_than_pythons_csv_takes(write, rows):
 
 def test_rounds_of_numbering_keep_every_text(write, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 500)
-    monkeypatch.setattr(columns, "_FEWEST_ROWS_A_ROUND", 10)
+    monkeypatch.setattr(columns, "_MIN_ROWS_PER_ROUND", 10)
     monkeypatch.setattr(columns, "_ROWS_A_KNOWN_TEXT", 0)
     numbers = np.random.default_rng(0).integers(900, size=3000)
     pairs = [(f"{n}-{'u' * (n % 3)}", f"{n}{'a' * (at > 2000)}") for at, n in enumerate(numbers)]

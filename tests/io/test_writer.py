@@ -67,7 +67,7 @@ def test_standard_output(command):
 @pytest.mark.parametrize("ending", ["parquet", "jsonl", "csv"])
 @pytest.mark.parametrize("as_id", [int, "i{}".format])
 def test_reasons_that_are_empty_at_first(command, monkeypatch, ending, as_id):
-    monkeypatch.setattr("neuralcf.inference.batches._ROWS_A_BATCH", 4100)
+    monkeypatch.setattr("neuralcf.inference.batches._ROWS_PER_BATCH", 4100)
     pairs = [(n, n) for n in range(10)] + [(10, 20), (10, 21), (11, 20)]
     frame = pd.DataFrame([(user, as_id(item)) for user, item in pairs], columns=["user", "item"])
     ncf.ItemKNN().fit(frame).save("m.ncf")

@@ -18,7 +18,7 @@ from neuralcf.cli.options import ModelFile, Threads
 from neuralcf.cli.tables import piece_of
 from neuralcf.errors import SettingError
 
-_VECTORS_A_PIECE = 20_000
+_VECTORS_PER_PIECE = 20_000
 
 
 @with_filters
@@ -78,5 +78,5 @@ def embeddings(
     noun = "user" if users else "item"
     model = load(model_file)
     table = model.embeddings("users" if users else "items").reset_index()
-    pieces = (piece_of(table[span]) for span in spans(len(table), _VECTORS_A_PIECE))
+    pieces = (piece_of(table[span]) for span in spans(len(table), _VECTORS_PER_PIECE))
     deliver(lambda *_: pieces, noun, len(table), output, state_of(model).data.reading.access)

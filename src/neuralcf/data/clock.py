@@ -14,7 +14,7 @@ EARLIEST_EPOCH = 10**8  # March 1973. Smaller numbers are counters, years or 202
 _LATEST_EPOCH = 9 * 10**9  # 2255. Larger ones are packed dates, such as 20240131235959.
 # From 1973 to 5138, each unit of epoch time has a range of magnitudes to itself.
 _UNIT_LIMITS = np.array([10**11, 10**14, 10**17])
-_TICKS_A_SECOND = np.array([1, 10**3, 10**6, 10**9])
+_TICKS_PER_SECOND = np.array([1, 10**3, 10**6, 10**9])
 _USUAL_EPOCHS = 631_152_000, 4_102_444_800  # The years 1990 to 2099.
 _SAMPLE_SIZE = 1000
 
@@ -29,7 +29,7 @@ def ticks_a_second(times: Array) -> int | None:
     if not len(sample):
         return None
     median = sample[len(sample) // 2]
-    ticks = int(_TICKS_A_SECOND[np.searchsorted(_UNIT_LIMITS, median, "right")])
+    ticks = int(_TICKS_PER_SECOND[np.searchsorted(_UNIT_LIMITS, median, "right")])
     return ticks if EARLIEST_EPOCH <= median / ticks < _LATEST_EPOCH else None
 
 
@@ -50,7 +50,7 @@ def as_seconds(times: Array) -> Array:
 
 def epochs_as_dates(numbers: Array) -> Array:
     """Return epoch times as `datetime64[ns]`, each in the unit that its size shows."""
-    ticks = _TICKS_A_SECOND[np.searchsorted(_UNIT_LIMITS, numbers, "right")]
+    ticks = _TICKS_PER_SECOND[np.searchsorted(_UNIT_LIMITS, numbers, "right")]
     blank = np.isnan(numbers)
     seconds, rest = np.divmod(np.where(blank, 0, numbers), ticks)
     nanoseconds = rest * (10**9 // ticks)
@@ -69,7 +69,7 @@ def in_one_unit(numbers: Array) -> Array:
     first, last = _USUAL_EPOCHS
     counts = [
         np.count_nonzero((numbers >= first * ticks) & (numbers < last * ticks))
-        for ticks in _TICKS_A_SECOND.tolist()
+        for ticks in _TICKS_PER_SECOND.tolist()
     ]
     # A counter that grows through the ranges of two units fills the gap between them too.
     in_gaps = np.count_nonzero(numbers >= first) - sum(counts)

@@ -16,8 +16,8 @@ Columns: TypeAlias = dict[str, Array]
 Spec: TypeAlias = dict[str, Any]
 """How one column is encoded, as plain JSON values."""
 
-MOST_TAGS = 100
-_KNOTS, _MOST_LEVELS = 16, 32
+MAX_TAGS = 100
+_KNOTS, _MAX_LEVELS = 16, 32
 
 
 class SpelledColumns(Columns):
@@ -111,7 +111,7 @@ def _spec_of(name: str, values: Array) -> Spec | None:
         length = float(np.sqrt(known.var(0, dtype=float).sum()))
         return {"name": name, "kind": "vector", "values": known.mean(0).tolist(), "scale": length}
     # A few distinct numbers, which may well be codes, each get a knot and so act as categories.
-    if len(knots := np.unique(known)) > _MOST_LEVELS:
+    if len(knots := np.unique(known)) > _MAX_LEVELS:
         knots = np.unique(np.quantile(known, np.linspace(0, 1, _KNOTS)))
     return {"name": name, "kind": "number", "values": knots.tolist()}
 
@@ -140,10 +140,8 @@ def _categories(spec: Spec, values: Array) -> Field:
     code_of = {text: code for code, text in enumerate(spec["values"])}
     rows = [[code_of[text] for text in row if text in code_of] for row in values]
     lengths = np.array([len(row) for row in rows], int)
-    if lengths.max(initial=0) > MOST_TAGS:
-        raise DataError(
-            f"a row has over {MOST_TAGS} values of {spec['name']!r}: keep the main ones"
-        )
+    if lengths.max(initial=0) > MAX_TAGS:
+        raise DataError(f"a row has over {MAX_TAGS} values of {spec['name']!r}: keep the main ones")
     used = np.arange(max(1, lengths.max(initial=0))) < lengths[:, None]
     codes = np.zeros(used.shape, np.int32)
     codes[used] = [code for row in rows for code in row]

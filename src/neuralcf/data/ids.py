@@ -16,7 +16,7 @@ from neuralcf.errors import DataError
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _NAMED_AT_MOST = 5
-_LOOKUPS_A_SEARCH, _MOST_SCANS = 64, 8
+_LOOKUPS_PER_SEARCH, _MAX_SCANS = 64, 8
 
 
 def spell(value: object) -> str:
@@ -107,7 +107,7 @@ class IdMap:
 
     def _is_few(self, ids: Sized) -> bool:
         self._asked += len(ids)
-        return self._asked * _LOOKUPS_A_SEARCH < len(self)
+        return self._asked * _LOOKUPS_PER_SEARCH < len(self)
 
     @classmethod
     def numbering(cls, distinct: Array) -> tuple["IdMap", Codes]:
@@ -177,7 +177,7 @@ class IdMap:
         wanted = int(stem) if self.is_numeric else text
         if id_at(code := bisect_left(range(len(self) - 1), wanted, key=id_at)) == wanted:
             return code
-        self._asked += len(self) // _LOOKUPS_A_SEARCH // _MOST_SCANS + 1
+        self._asked += len(self) // _LOOKUPS_PER_SEARCH // _MAX_SCANS + 1
         if self._is_few(()) and isinstance(ids, Labels) and not ids.contains(stem):
             return -1
         self._asked = len(self)

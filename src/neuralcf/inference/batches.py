@@ -9,7 +9,7 @@ from neuralcf.inference.frames import Columns, ranked_columns
 from neuralcf.inference.query import Query
 from neuralcf.training.state import State
 
-_ROWS_A_BATCH = 200_000
+_ROWS_PER_BATCH = 200_000
 _ROWS_LIKE_A_REASON = 2000  # Explaining a list takes as long as making this many rows.
 
 
@@ -25,7 +25,7 @@ def rank_in_batches(
     """
     rows_a_list = query.k + (_ROWS_LIKE_A_REASON if query.explain else 0)
     lists_a_process = -(-len(query.subjects) // group.size)
-    batches = list(query.split(min(_ROWS_A_BATCH // rows_a_list, lists_a_process)))
+    batches = list(query.split(min(_ROWS_PER_BATCH // rows_a_list, lists_a_process)))
     for turn in spans(len(batches), group.size):
         own = batches[turn][group.rank : group.rank + 1]
         yield from chain.from_iterable(group.gather(0, [ranked_columns(state, one) for one in own]))

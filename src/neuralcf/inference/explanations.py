@@ -9,9 +9,9 @@ from neuralcf.engines.scorer import Scorer, VectorScorer
 from neuralcf.timeline import Histories, Timeline
 
 # Each item that is tried costs a scoring of the history, so of a long one only some are.
-_MOST_CANDIDATES = 48
-_MOST_RECENT = 8
-_MOST_REFITS = 10
+_MAX_CANDIDATES = 48
+_MAX_RECENT = 8
+_MAX_REFITS = 10
 _LEAST_FALL = 1e-5  # A smaller fall is rounding.
 _LEAST_SHARE = 0.5
 
@@ -42,7 +42,7 @@ def explain(
             return np.asarray(scores[: len(items)] - scores.reshape(len(numbers), -1)[1:]).T
 
         falls = falls_by(without)
-        if len(candidates) <= _MOST_REFITS:
+        if len(candidates) <= _MAX_REFITS:
             # Here an item counts for so much that one step may misjudge it, and a new fit may end
             # in another valley. So a reason needs both.
             falls = np.where(falls > _LEAST_FALL, falls_by(without._replace(omitted=None)), 0)
@@ -61,12 +61,12 @@ def explain(
 def _candidates(timeline: Timeline, items: Codes, similarity: Scorer) -> Codes:
     """Return the possible reasons in a long history: its latest, and the most similar items."""
     seen = np.unique(timeline.lists.indices)
-    if len(seen) <= _MOST_CANDIDATES:
+    if len(seen) <= _MAX_CANDIDATES:
         return seen
     places = _ranks_by_similarity(seen, items, similarity)
     if timeline.moments.any():
-        places[np.searchsorted(seen, timeline.lists.indices[-_MOST_RECENT:])] = -1
-    return np.asarray(seen[np.argsort(places, kind="stable")[:_MOST_CANDIDATES]])
+        places[np.searchsorted(seen, timeline.lists.indices[-_MAX_RECENT:])] = -1
+    return np.asarray(seen[np.argsort(places, kind="stable")[:_MAX_CANDIDATES]])
 
 
 def _ranks_by_similarity(seen: Codes, items: Codes, similarity: Scorer) -> Array:
@@ -92,7 +92,7 @@ def _rises_alone(
     if not isinstance(scorer.fold_in, FoldIn):
         return rises
     places = _ranks_by_similarity(candidates, items, similarity)
-    tried = np.argsort(places, kind="stable")[:_MOST_REFITS]
+    tried = np.argsort(places, kind="stable")[:_MAX_REFITS]
     history = timeline.lists.indices
     lengths = np.array([len(history), *[1] * len(tried)])
     lists = CSR.of_lengths(lengths, np.concatenate([history, candidates[tried]]))

@@ -22,8 +22,8 @@ from neuralcf.memory_limit import require_memory
 from neuralcf.timeline import Histories
 from neuralcf.training.state import State
 
-_BYTES_A_RECOMMENDATION = 64
-_PAIRS_A_JOB = 100_000
+_BYTES_PER_RECOMMENDATION = 64
+_PAIRS_PER_JOB = 100_000
 _ADVICE = ': check the id, or ask for popular items (on_unknown="popular", --on-unknown popular)'
 _identity = lru_cache(4)(CSR.identity)
 
@@ -83,7 +83,7 @@ def predict(scorer: Scorer, data: TrainingData, users: Any, items: Any, threads:
         distinct, counts = np.unique(users[pairs], return_counts=True)
         scores[pairs] = scorer.listed(distinct, CSR.of_lengths(counts, items[pairs]))
 
-    in_parallel(score, spans(len(order), _PAIRS_A_JOB), threads)
+    in_parallel(score, spans(len(order), _PAIRS_PER_JOB), threads)
     return scores
 
 
@@ -135,7 +135,7 @@ def _best_items(
     scorer: Scorer, histories: Histories, users: Codes, data: TrainingData, query: Query
 ) -> Top:
     k = min(query.k, data.n_items)
-    size = len(users) * k * _BYTES_A_RECOMMENDATION
+    size = len(users) * k * _BYTES_PER_RECOMMENDATION
     require_memory(size, "this answer", "ask for fewer users or a lower k")
     excluded = histories.seen if query.exclude_seen else None
     is_known = users >= 0

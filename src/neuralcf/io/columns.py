@@ -16,7 +16,7 @@ from neuralcf.io.table import Batch, Table
 from neuralcf.text import FORMULA
 
 # Each round of numbering goes over the known texts again, so it waits for several times as many.
-_FEWEST_ROWS_A_ROUND, _ROWS_A_KNOWN_TEXT = 1 << 20, 8
+_MIN_ROWS_PER_ROUND, _ROWS_A_KNOWN_TEXT = 1 << 20, 8
 _GUARDED = re.compile(rf"""'(?={FORMULA[1:]})(.*)|="(.*)"$""", re.DOTALL)
 
 
@@ -101,7 +101,7 @@ class ColumnBuilder:
         )
         self.waiting.append(array)
         self.waiting_rows += len(array)
-        enough = max(_FEWEST_ROWS_A_ROUND, _ROWS_A_KNOWN_TEXT * len(self.texts))
+        enough = max(_MIN_ROWS_PER_ROUND, _ROWS_A_KNOWN_TEXT * len(self.texts))
         if self.pool and self.is_text and self.waiting_rows >= enough:
             self.numbering = self.pool.submit(self._number, self._next_round())
 

@@ -21,7 +21,7 @@ from neuralcf.io.values import NUMBER, as_ids, as_numbers, as_times, holds_dates
 
 _NAMES_A_CODE = re.compile(r"(^|[\W_])(?i:id|code|zip)$|[a-z](Id|ID|Code)$")
 _NUMBERED = re.compile(r"(.*?\D)\d+")
-_FEWEST_VECTOR_COLUMNS = 8
+_MIN_VECTOR_COLUMNS = 8
 _BLANKS = {"", "NA", "N/A", "NaN", "nan", "NULL", "null", "None"}
 # Among words these may be categories, so they are blanks only among numbers or dates.
 _NO_NUMBER = re.compile(r"(?i)n/?a|nan|nat|null|none|[+-]?inf(inity)?|[-?]|\\N|#N/A|#[A-Z/0]+[!?]")
@@ -178,7 +178,7 @@ def _of_lists(lists: list[Any]) -> Array:
         except (TypeError, ValueError):
             pass
         else:
-            if np.nanmax(np.abs(vectors - vectors.round())) > 0 or size >= _FEWEST_VECTOR_COLUMNS:
+            if np.nanmax(np.abs(vectors - vectors.round())) > 0 or size >= _MIN_VECTOR_COLUMNS:
                 return vectors
     return np.fromiter((tuple(sorted(set(map(spell, one)))) for one in lists), object, len(lists))
 
@@ -207,6 +207,6 @@ def _with_vectors(columns: Columns) -> Columns:
         ):
             groups[f"{found[1].strip()}*"].append(name)
     for stem, names in groups.items():
-        if len(names) >= _FEWEST_VECTOR_COLUMNS:
+        if len(names) >= _MIN_VECTOR_COLUMNS:
             columns[stem] = np.stack([columns.pop(name) for name in names], 1, dtype=np.float32)
     return columns

@@ -18,7 +18,7 @@ CONTEXT, TIME_OF_DAY = "context ", "time of day"
 
 _OWN_COLUMNS = {"user_id", "item_id", "timestamp", "weight", "item_name", "session_id"}
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 _SHARE_OF_EPOCHS = 0.75  # Real logs have junk times, such as 0 or -1.
 _NO_FILTERS = (
     "give the filters under these rows' names (--where, --rating-column), or drop them with "
@@ -139,7 +139,7 @@ def _message(table: Table, problems: dict[str, str]) -> str:
     order = sorted(range(len(table.names)), key=likelihood, reverse=True)
     shown = [
         repr(table.names[n][:40]) if table.has_header else f"{n + 1} ({table.sample[n][0][:20]!r})"
-        for n in order[:_MOST_LISTED]
+        for n in order[:_MAX_LISTED]
     ]
     more = f" and {len(order) - len(shown)} more" if len(order) > len(shown) else ""
     lacks_ids = "user" in problems or "item" in problems

@@ -26,7 +26,7 @@ from neuralcf.io.table import Request
 from neuralcf.io.values import as_ids, as_times
 
 # A quiet night may have only returns. With this many rows, the filters no longer fit the file.
-_MOST_ROWS_ALL_LEFT_OUT = 100
+_MAX_ROWS_ALL_LEFT_OUT = 100
 
 
 def read(
@@ -109,7 +109,7 @@ def read_request(source: Any, request: Request, may_be_empty: bool = False) -> I
     date_order = options.date_order or _date_order(rows, request.like.date_order)
     if len(rows):
         rows.apply_filters(options, date_order)
-    if len(rows) or not may_be_empty or rows.left_out.total() >= _MOST_ROWS_ALL_LEFT_OUT:
+    if len(rows) or not may_be_empty or rows.left_out.total() >= _MAX_ROWS_ALL_LEFT_OUT:
         rows.refuse_empty(len(rows))
         times = _times(rows, request, date_order)
         events = _without_rare(_interactions(rows, options, times), rows, options)

@@ -36,7 +36,7 @@ _PATTERNS = {
     "name": (f"({_ITEM})(name|title)", "title|name", "description|label"),
 }
 _LIKELY = {"user": f"{_USER}|mail", "item": f"{_ITEM}|sku|asin|isbn", "time": f"{_WHEN}|at$"}
-_FEWEST_MATRIX_COLUMNS = 3
+_MIN_MATRIX_COLUMNS = 3
 _NOT_AN_EVENT = re.compile("birth|dob|release|publi|signup|regist|join|expir")
 
 
@@ -67,7 +67,7 @@ def is_likely(role: str, name: str) -> bool:
 def layout_advice(names: list[str], columns: list[list[str]], is_ragged: bool = False) -> str:
     """Return the end of a message, if the first cells of a table suggest another layout."""
     entries = [cells for cells in columns[1:] if any(cells)]
-    is_wide = len(entries) >= _FEWEST_MATRIX_COLUMNS and all(map(holds_numbers, entries))
+    is_wide = len(entries) >= _MIN_MATRIX_COLUMNS and all(map(holds_numbers, entries))
     if is_wide and len(set(columns[0])) == len(columns[0]) and not is_ragged:
         return '. If each column is an item, set layout="matrix" (--layout matrix)'
     values = [set(cells) - {""} for cells in columns]

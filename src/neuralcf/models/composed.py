@@ -14,7 +14,7 @@ from neuralcf.engines.scorer import Scorer
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import settings_text
-from neuralcf.models.sampled import BYTES_A_WEIGHT, Sampled, SampledAlgorithm, fields_by_side
+from neuralcf.models.sampled import BYTES_PER_WEIGHT, Sampled, SampledAlgorithm, fields_by_side
 from neuralcf.training.algorithm import Shapes
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
@@ -50,7 +50,7 @@ class ComposedAlgorithm(SampledAlgorithm[Sampled]):
         """Return the module for a log, with these weights or else with fresh ones."""
         import_extra("torch", "torch")
         count = (of.n_users + of.n_items + self.factors) * self.factors
-        require_memory(count * BYTES_A_WEIGHT, settings_text(self.settings), "use fewer factors")
+        require_memory(count * BYTES_PER_WEIGHT, settings_text(self.settings), "use fewer factors")
         with self.seeded():
             module = self.compose((of.n_users, of.n_items), of.features)
         if weights:

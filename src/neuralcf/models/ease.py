@@ -33,9 +33,9 @@ from neuralcf.training.run import Run
 from neuralcf.training.search import Range, climb
 from neuralcf.training.validation import Validation
 
-MOST_ITEMS = 30_000
+MAX_ITEMS = 30_000
 """A solve at this size takes 3.6 GB and minutes; it grows with the cube of the items."""
-_KEPT_A_ROW = 500  # Of a catalogue past `max_items`, so that its file stays small.
+_KEPT_PER_ROW = 500  # Of a catalogue past `max_items`, so that its file stays small.
 
 
 class EASE(Model):
@@ -70,8 +70,8 @@ class EASEAlgorithm(NeighbourAlgorithm[EASE]):
     def fit(self, events: Interactions, run: Run) -> FitResult:
         size = min(events.n_items, self.settings.max_items or events.n_items)
         instead = "set max_items, or use ItemKNN, IALS or Fusion, which take any size"
-        if size > MOST_ITEMS:
-            raise SettingError(f"EASE takes up to {MOST_ITEMS:,} items, not {size:,}: {instead}")
+        if size > MAX_ITEMS:
+            raise SettingError(f"EASE takes up to {MAX_ITEMS:,} items, not {size:,}: {instead}")
         require_memory(4 * size**2, f"EASE on {size:,} items", instead)
         validation = None
         if self.settings.l2 is None:
@@ -119,7 +119,7 @@ class EASEAlgorithm(NeighbourAlgorithm[EASE]):
             raise TrainingError(f"EASE has no stable solution at l2={l2:g}: raise l2") from None
         if self._is_dense(n_items):
             return {"similar": weights}
-        columns, values = neighbours.strongest(weights, _KEPT_A_ROW, run.threads)
+        columns, values = neighbours.strongest(weights, _KEPT_PER_ROW, run.threads)
         lists = CSR.grouped(np.repeat(items, columns.shape[1]), items[columns.ravel()], n_items)
         return layout.pack_sparse("similar", Sparse(lists, values.ravel()))
 

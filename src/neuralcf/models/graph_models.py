@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from neuralcf.engines.torch.composed import Composed
     from neuralcf.engines.torch.graph import GraphEncoder
 
-_STEPS_AN_EPOCH, _SMALLEST_BATCH = 40, 256
+_STEPS_PER_EPOCH, _SMALLEST_BATCH = 40, 256
 
 
 class GraphModel(SampledModel):
@@ -90,7 +90,7 @@ class GraphAlgorithm(ComposedAlgorithm[GraphModel]):
 
     def usual_batch(self, rows: int) -> int:
         """Return a large batch, since each step reads the whole graph however few its rows."""
-        return 1 << max(_SMALLEST_BATCH, rows // _STEPS_AN_EPOCH).bit_length() - 1
+        return 1 << max(_SMALLEST_BATCH, rows // _STEPS_PER_EPOCH).bit_length() - 1
 
     def start(self, events: Interactions, run: Run, follows_rows: bool = True) -> Training:
         module: Any = self.module(events)

@@ -38,7 +38,7 @@ from neuralcf.training.loop import Epoch, Training
 from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
-_BYTES_A_WEIGHT = 28
+_BYTES_PER_WEIGHT = 28
 _WORKER_EXAMPLES = 64
 _UPDATE_PASSES, _UPDATE_RATE = 2, 0.25
 
@@ -97,7 +97,7 @@ class HistoryAlgorithm(Algorithm[History]):
             self.generator("History"),
         )
         count = sum(map(math.prod, network.shapes(events.n_items).values()))
-        require_memory(count * _BYTES_A_WEIGHT, settings_text(self.settings), "use fewer factors")
+        require_memory(count * _BYTES_PER_WEIGHT, settings_text(self.settings), "use fewer factors")
         names = "negatives", "batch_size", "examples", "learning_rate", "dropout"
         settings = {name: getattr(self.settings, name) for name in names}
         if run.device is None:

@@ -37,7 +37,7 @@ from neuralcf.training.run import Run
 from neuralcf.training.search import Range, around, climb
 from neuralcf.training.validation import Validation
 
-_BYTES_A_WEIGHT = 16
+_BYTES_PER_WEIGHT = 16
 _HIGHEST_GUESS, _TRIAL_SWEEPS = 0.03, 3
 _EXPONENTS = (0.0, 0.3)
 _UNOBSERVED_WEIGHT = Setting(
@@ -113,7 +113,7 @@ class IALSAlgorithm(Algorithm[IALS]):
     def start(self, events: Interactions, run: Run) -> Training:
         sizes = events.n_users, events.n_items
         require_memory(
-            sum(sizes) * self.settings.factors * _BYTES_A_WEIGHT,
+            sum(sizes) * self.settings.factors * _BYTES_PER_WEIGHT,
             settings_text(self.settings),
             "use fewer factors",
         )

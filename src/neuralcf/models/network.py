@@ -21,14 +21,14 @@ from neuralcf.engines.triton.sizes import fits
 from neuralcf.extras import import_extra
 from neuralcf.memory_limit import require_memory
 from neuralcf.models.base import settings_text
-from neuralcf.models.sampled import BYTES_A_WEIGHT, Sampled, SampledAlgorithm, fields_by_side
+from neuralcf.models.sampled import BYTES_PER_WEIGHT, Sampled, SampledAlgorithm, fields_by_side
 from neuralcf.training.algorithm import Shapes
 from neuralcf.training.cold_start import start_among_peers
 from neuralcf.training.delta import Delta
 from neuralcf.training.loop import Training
 from neuralcf.training.run import Run
 
-_MOST_USERS_AHEAD = 250_000  # With more, a user's row in the scorer is made when it is needed.
+_MAX_USERS_AHEAD = 250_000  # With more, a user's row in the scorer is made when it is needed.
 
 
 class NetworkAlgorithm(SampledAlgorithm[Sampled]):
@@ -70,7 +70,7 @@ class NetworkAlgorithm(SampledAlgorithm[Sampled]):
         sizes, shapes = (events.n_users, events.n_items), self.shapes(self.training_data(events))
         count = sum(map(math.prod, shapes.values()))
         require_memory(
-            count * BYTES_A_WEIGHT,
+            count * BYTES_PER_WEIGHT,
             settings_text(self.settings),
             "use fewer factors or narrower layers",
         )
@@ -137,7 +137,7 @@ class NetworkAlgorithm(SampledAlgorithm[Sampled]):
         def some(users: Any) -> Weights:
             return {name: weights[name][users] for name in names}
 
-        if data.n_users <= _MOST_USERS_AHEAD:
+        if data.n_users <= _MAX_USERS_AHEAD:
             scorer = network_scorer(network, weights)
         else:
             rows = RowsOnDemand(lambda users: rows_of(some(users)))

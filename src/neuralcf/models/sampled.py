@@ -43,9 +43,9 @@ from neuralcf.training.run import Run
 from neuralcf.training.validation import Validation
 
 # A weight has two moments, a gradient, the best epoch's copy and a copy being validated.
-BYTES_A_WEIGHT = 24
+BYTES_PER_WEIGHT = 24
 _RATES = {"adam": 0.001, "rmsprop": 0.001, "adagrad": 0.1}
-_FEW_STEPS, _MOST_BOOST = 400, 20
+_FEW_STEPS, _MAX_BOOST = 400, 20
 _WARM_UP_STEPS, _AUTOGRAD_WARM_UP_STEPS = 2000, 800
 _BATCH, _AUTOGRAD_STEPS, _LARGEST_BATCH = 256, 300, 16_384
 # The old pairs have been learned to the best epoch already, so an update goes gently.
@@ -153,7 +153,7 @@ class SampledAlgorithm(Algorithm[Sampled]):
             batch, scale = _BATCH, 1
         batch = self.settings.batch_size or batch
         # A small log has few steps in an epoch, so each is made larger.
-        boost = min(max(self.rate_scale, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MOST_BOOST)
+        boost = min(max(self.rate_scale, math.sqrt(_FEW_STEPS * batch / rows)) * scale, _MAX_BOOST)
         # SGD's loss is a batch's mean, so its rate is 0.002 for each row.
         rate = min(0.002 * batch, 1) if optimizer == "sgd" else _RATES[optimizer] * boost
         rate = self.settings.learning_rate or float(f"{rate:.2g}")

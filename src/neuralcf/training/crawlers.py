@@ -35,7 +35,7 @@ _USERS_PER_BUSY_RANK = 10
 _TIMES_A_BUSY_USER = 10
 # Where most users come once, real users pass ten times too, as Book-Crossing's do. Up to this many
 # items they cost little, and they spoil nothing unless they have much of the catalogue's size.
-_MOST_HARMLESS_ITEMS = 3000
+_MAX_HARMLESS_ITEMS = 3000
 _HARMLESS_SHARE_OF_CATALOGUE = 0.5
 # A history of this length costs next to nothing, and may be real however small the rest is.
 _ALWAYS_ORDINARY = 1000
@@ -141,7 +141,7 @@ def find_crawlers(
     suspects = np.flatnonzero(lengths > limit).astype(np.int32)
     if group.total(len(suspects)):
         catalogue = int(_had_by_others(seen, suspects, n_items, group).sum())
-        harmless = min(_MOST_HARMLESS_ITEMS, _HARMLESS_SHARE_OF_CATALOGUE * catalogue)
+        harmless = min(_MAX_HARMLESS_ITEMS, _HARMLESS_SHARE_OF_CATALOGUE * catalogue)
         suspects = suspects[lengths[suspects] > harmless]
     own = np.union1d(suspects, known_crawlers).astype(np.int32)
     if not group.total(len(own)):

@@ -14,16 +14,16 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
 from neuralcf.errors import DataError
 
-_MOST_IDS_TRIED = 2000
+_MAX_IDS_TRIED = 2000
 # A swap must be a thousand times as likely as the columns that were given.
 _LEAST_LOG_ODDS = np.log(1000)
 _CHANCE_OF_A_NEW_ID = 0.1
-_FEWEST_PREFIXED, _PREFIXED_SHARE = 3, 0.5
+_MIN_PREFIXED, _PREFIXED_SHARE = 3, 0.5
 # Fewer rows may well be new customers with new products, and could do little harm.
-_FEWEST_FOREIGN_ROWS = 10
+_MIN_FOREIGN_ROWS = 10
 _COINCIDENCE = 0.05
-_MOST_SKIPPED_IDS, _MOST_DIGITS = 50, 20
-_FEWEST_ITEMS_TO_RANK = 200
+_MAX_SKIPPED_IDS, _MAX_DIGITS = 50, 20
+_MIN_ITEMS_TO_RANK = 200
 _RESPELLINGS: dict[str, Callable[[str], str]] = {
     "leading zeros were lost or added, as a spreadsheet does": lambda text: text.lstrip("0"),
     "the letter case has changed": str.casefold,
@@ -62,7 +62,7 @@ def _swap(users: _Side, items: _Side, new: Interactions) -> str | None:
     columns = (new.user_ids, new.users, users, items), (new.item_ids, new.items, items, users)
     gains = []
     for ids, codes, own, other in columns:
-        if (own.ids.encode(ids.values[:_MOST_IDS_TRIED]) >= 0).all() and not own.ids.is_numeric:
+        if (own.ids.encode(ids.values[:_MAX_IDS_TRIED]) >= 0).all() and not own.ids.is_numeric:
             return None
         if (other.ids.encode(ids.values) >= 0).mean() < 0.5:
             return None
@@ -95,7 +95,7 @@ def _log_chances(side: _Side, ids: IdMap) -> Array:
 def _respelling(side: _Side, ids: IdMap) -> str | None:
     """Return the cause if the new ids are mostly twins of known ones."""
     is_known = side.ids.encode(ids.values) >= 0
-    unknown = list(map(str, ids.values[~is_known][:: 1 + (~is_known).sum() // _MOST_IDS_TRIED]))
+    unknown = list(map(str, ids.values[~is_known][:: 1 + (~is_known).sum() // _MAX_IDS_TRIED]))
     if not unknown or (side.ids.is_numeric and ids.is_numeric):
         return None
     known = list(map(str, side.ids.values.tolist()))
@@ -118,9 +118,9 @@ def _respelling(side: _Side, ids: IdMap) -> str | None:
 
 def _twins_by_affix(unknown: list[str], known: list[str]) -> dict[str, str]:
     """Match ids that differ only in what all new ones, or all known ones, have in common."""
-    if len(unknown) < _FEWEST_PREFIXED:
+    if len(unknown) < _MIN_PREFIXED:
         return {}
-    for old_prefix, old_suffix in _affixes(known[:: 1 + len(known) // _MOST_IDS_TRIED])[:2]:
+    for old_prefix, old_suffix in _affixes(known[:: 1 + len(known) // _MAX_IDS_TRIED])[:2]:
         stems = {text.removeprefix(old_prefix).removesuffix(old_suffix): text for text in known}
         for prefix, suffix in _affixes(unknown):
             own = {text.removeprefix(prefix).removesuffix(suffix): text for text in unknown}
@@ -157,7 +157,7 @@ def _other_shop(users: _Side, items: _Side, new: Interactions) -> str | None:
     # A model of a few days may get a far longer log, in which its own ids are rare but present.
     returning = np.count_nonzero(item_codes >= 0) / len(items.ids)
     is_apart = is_connected.mean() < _COINCIDENCE and returning < _COINCIDENCE
-    if len(new) >= _FEWEST_FOREIGN_ROWS and is_apart and not _is_launch(users, items, new):
+    if len(new) >= _MIN_FOREIGN_ROWS and is_apart and not _is_launch(users, items, new):
         own, given = items.ids.values.item(0), new.item_ids.values.item(0)
         return (
             f"{is_connected.mean():.0%} of them have a known user or item, so they look like "
@@ -180,7 +180,7 @@ def _is_launch(users: _Side, items: _Side, new: Interactions) -> bool:
         if old and now and 2 * len(now) > len(added):
             # Not every number reaches the log, so the series may skip as it did before.
             step = (max(old) - min(old) + 1) / len(old)
-            if 0 < min(now) - max(old) <= min(_MOST_SKIPPED_IDS * step, max(old) / 10 + 1):
+            if 0 < min(now) - max(old) <= min(_MAX_SKIPPED_IDS * step, max(old) / 10 + 1):
                 return True
     return False
 
@@ -188,13 +188,13 @@ def _is_launch(users: _Side, items: _Side, new: Interactions) -> bool:
 def _serial_numbers(ids: list[int | str], prefix: str) -> list[int]:
     """Return 17 for C0017, and likewise for each id that is a number after this prefix."""
     stems = (text[len(prefix) :] for text in map(str, ids) if text.startswith(prefix))
-    return [int(stem) for stem in stems if stem.isdecimal() and len(stem) < _MOST_DIGITS]
+    return [int(stem) for stem in stems if stem.isdecimal() and len(stem) < _MAX_DIGITS]
 
 
 def _is_coincidence(items: _Side, codes: Codes, new: Interactions) -> bool:
     """Whether the known items, though many, are taken with no regard to their popularity."""
     is_known = codes >= 0
-    if is_known.sum() < max(_FEWEST_ITEMS_TO_RANK, len(items.ids) / 3):
+    if is_known.sum() < max(_MIN_ITEMS_TO_RANK, len(items.ids) / 3):
         return False
     old = np.log1p(items.counts[codes[is_known]])
     now = np.log1p(bincount(new.seen.indices, new.n_items)[is_known])

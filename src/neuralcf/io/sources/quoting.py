@@ -11,7 +11,7 @@ from neuralcf.io.sources.dialect import Dialect
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 # Where quoting is the rule, a cell of a few lines that each look like a row is taken at its word.
-_FEWEST_SWALLOWED_LINES = 5
+_MIN_SWALLOWED_LINES = 5
 
 
 class Quoting:
@@ -59,7 +59,7 @@ class Quoting:
         def line(edges: int) -> str:
             return rf"[^\n{edge}]*" + rf"{edge}[^\n{edge}]*" * edges
 
-        between = 0 if self.is_optional else _FEWEST_SWALLOWED_LINES - 1
+        between = 0 if self.is_optional else _MIN_SWALLOWED_LINES - 1
         whole = rf"(?:\n+{line(self.width - 1)}){{{between},}}"
         pattern = rf"\A{line(self.width - 1 - position)}{whole}\n+{line(position)}\z"
         for cell in cells.filter(pc.match_substring_regex(cells, pattern)).to_pylist():

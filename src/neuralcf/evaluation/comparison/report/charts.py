@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 36, 10, 42  # Margins, in pixels.
-_MOST_X_LABELS = 8
+_MAX_X_LABELS = 8
 
 
 class Tick(NamedTuple):
@@ -95,4 +95,4 @@ class LineChart(NamedTuple):
             ]
             for name, line in series.items()
         }
-        return cls(width, height, x, y, ticks[:: math.ceil(len(ticks) / _MOST_X_LABELS)], lines)
+        return cls(width, height, x, y, ticks[:: math.ceil(len(ticks) / _MAX_X_LABELS)], lines)
