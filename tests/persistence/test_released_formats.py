@@ -1,7 +1,7 @@
 """Files that released versions wrote must open, whole, and answer as they did.
 
-`python -m tests.persistence.test_released_formats` writes the samples of a new format version. Those of a
-released version are never written again.
+`python -m tests.persistence.test_released_formats` writes the samples of a new format version.
+Those of a released version are never written again.
 """
 
 import json
