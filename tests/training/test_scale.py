@@ -27,7 +27,7 @@ def shop():
 
 @settings(deadline=None, max_examples=40)
 @given(SEEDS, st.sampled_from([1, 5, 300, 2**17]), st.sampled_from([3, 2**31 - 1]))
-def test_sorting_in_piles_agrees_with_lexsort(seed, n_users, n_items):
+def test_sorting_in_partitions_agrees_with_lexsort(seed, n_users, n_items):
     random = np.random.default_rng(seed)
     users, items = (random.integers(n, size=500, dtype=np.int32) for n in (n_users, n_items))
     others = (
@@ -35,7 +35,7 @@ def test_sorting_in_piles_agrees_with_lexsort(seed, n_users, n_items):
         random.integers(4, size=500).astype("M8[ns]"),
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sorting, "_ROWS_A_PILE", 16)
+        patch.setattr(sorting, "_ROWS_PER_PARTITION", 16)
         found = sorting.sort_rows(users, items, *others)
     order = np.lexsort([*others, items, users])
     for column, given_column in zip(found, (users, items, *others), strict=True):
