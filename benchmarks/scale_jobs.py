@@ -85,9 +85,9 @@ def measure(name, path):
 
 def warm_up(model, rows):
     """So that no timing includes an import or a compilation."""
-    model.fit(rows[:-50], progress=False).partial_fit(rows[-50:], progress=False)
+    model.fit(rows[:-100], progress=False).partial_fit(rows[-100:-50], progress=False)
     model.recommend(), model.recommend_for(model.item_ids_[:3], explain=1)
-    ncf.evaluate(model, rows, exclude_seen=False), model.similar_items()
+    ncf.evaluate(model, rows[-50:], exclude_seen=False), model.similar_items()
 
 
 def read_and_split(path, note):
