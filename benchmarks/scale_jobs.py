@@ -104,7 +104,8 @@ def read_and_split(path, note):
 
 def ask_in_python(saved, users, note):
     """Returns a user's history, and writes test rows beside the model."""
-    note("load", "Python", median(ncf.load, [saved] * 3))
+    load = partial(ncf.load, memory_map=saved.stat().st_size >= 256 << 20)
+    note("load", "Python", median(load, [saved] * 3))
     model, copy = ncf.load(saved), saved.with_name("copy.ncf")
     histories = [model.seen(user).tolist() for user in users[:FEW]]
     note("recommend, one", "Python", median(model.recommend, users[:FEW]))
