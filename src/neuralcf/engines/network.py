@@ -9,7 +9,6 @@ import numpy as np
 from neuralcf.arrays import Floats, Weights
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid")
-LOSSES = ("log", "squared", "bpr")
 OUTPUTS = ("logistic", "probit", "identity")
 OPTIMIZERS = ("adam", "adagrad", "rmsprop", "sgd")
 
