@@ -44,6 +44,12 @@ def table(name, weights):
     return Sums(matrix, matrix.lists.lengths).dense(matrix.lists.size)
 
 
+@pytest.fixture(autouse=True)
+def fine_weights(monkeypatch):
+    """The usual rounding would hide a small error."""
+    monkeypatch.setattr(whole_log, "PART_BITS", 20)
+
+
 @pytest.mark.parametrize("dropped", [[], ["event"], ["date"]])
 def test_sums_over_tasks_and_batches_give_the_weights_of_one_fit(dropped, monkeypatch):
     monkeypatch.setattr(whole_log, "_ROWS_PER_BATCH", 300)

@@ -137,6 +137,10 @@ class TrainingData:
         return len(self.item_ids)
 
 
+Log = Interactions | TrainingData
+"""A log, as it was read or as a model keeps it."""
+
+
 def _typed_pairs(events: Interactions) -> Timeline:
     """Return the rows of a log without an order, less the repeats of one pair and type."""
     timeline = events.timeline

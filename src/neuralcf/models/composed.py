@@ -8,7 +8,7 @@ import numpy as np
 from neuralcf.arrays import Floats, Weights
 from neuralcf.data.features import Features
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log, TrainingData
 from neuralcf.engines.cpu.ranking.fold_in import FoldIn
 from neuralcf.engines.scorer import Scorer
 from neuralcf.extras import import_extra
@@ -46,7 +46,7 @@ class ComposedAlgorithm(SampledAlgorithm[Sampled]):
             self.settings.id_dropout,
         )
 
-    def module(self, of: Interactions | TrainingData, weights: Weights | None = None) -> "Composed":
+    def module(self, of: Log, weights: Weights | None = None) -> "Composed":
         """Return the module for a log, with these weights or else with fresh ones."""
         import_extra("torch", "torch")
         count = (of.n_users + of.n_items + self.factors) * self.factors

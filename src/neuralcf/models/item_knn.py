@@ -9,7 +9,7 @@ import numpy as np
 from neuralcf.arrays import CSR, Weights, bincount, popularity
 from neuralcf.checks import not_negative, whole
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log, TrainingData
 from neuralcf.engines.cpu.neighbours.patching import EVERY_ROW, Section, patched, strongest_first
 from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, SparseNeighbourScorer
 from neuralcf.engines.cpu.neighbours.similarities import nearest, walk_neighbours
@@ -80,9 +80,7 @@ class ItemKNNAlgorithm(NeighbourAlgorithm[ItemKNN]):
         due = staleness.due(delta.before.popularity, after.popularity)
         return self._stored(patched(old, neighbours, *due, self.settings.neighbours))
 
-    def _neighbours(
-        self, log: Interactions | TrainingData, run: Run
-    ) -> Callable[[Section], Sparse]:
+    def _neighbours(self, log: Log, run: Run) -> Callable[[Section], Sparse]:
         """Return what computes a section of the matrix whose row i has item i's neighbours."""
         seen, n_items = log.seen, log.n_items
         size = 24 * n_items * min(self.settings.neighbours, n_items)

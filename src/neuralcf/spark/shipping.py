@@ -65,12 +65,12 @@ class Shipped:
 def write_for_executors(state: State, path: Path) -> str:
     """Write what users' lists need of a model, and return the file's checksum.
 
-    No array is narrowed, since each worker would then widen it into a copy of its own.
+    No array is compressed, since each worker would then need a copy of its own.
     """
     # The baskets repeat the histories, and serve only `bought_together`.
     activity = state.activity and replace(state.activity, baskets=None)
     model = stored_model(state.algorithm.settings)
-    return save_state(replace(state, activity=activity), model, path, None, narrows=False)
+    return save_state(replace(state, activity=activity), model, path, None, compress=False)
 
 
 @lru_cache(1)

@@ -20,9 +20,10 @@ from neuralcf.engines.cpu.ranking.top_k import strongest_entries
 from neuralcf.engines.cpu.sparse import Sparse, sparse_product
 from neuralcf.engines.cpu.threads import weighted_spans
 from neuralcf.models.fusion.model import FusionAlgorithm
+from neuralcf.models.fusion.sizing import PART_BITS
 from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.persistence.archive import prefixed, under
-from neuralcf.persistence.narrowing import in_half_precision
+from neuralcf.persistence.compression import rounded
 from neuralcf.spark.log import KEY, Log, read_users, task_threads, whole_users
 from neuralcf.spark.tallies import Sums, Tally, tally_for
 from neuralcf.training.crawlers import Crawlers, find_crawlers
@@ -126,7 +127,7 @@ class Job:
             padded = Sparse(CSR(np.append(indptr, indptr[-1]), columns), matrix.values)
             total = Sums(padded.take(places), np.append(counts, 0)[places])
             weights |= prefixed(tally.component.name, tally.weights(total, run))
-        result = replace(state.result, weights=state.result.weights | in_half_precision(weights))
+        result = replace(state.result, weights=state.result.weights | rounded(weights, PART_BITS))
         return checked(replace(state, result=result))
 
     def _received(self, table: Any) -> Iterator[tuple[Tally, Array, Sums]]:

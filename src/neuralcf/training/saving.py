@@ -9,8 +9,8 @@ from neuralcf.files import locked
 from neuralcf.locations import Location, label_of, scheme_of
 from neuralcf.persistence import archive, training_data
 from neuralcf.persistence.catalog import pack_catalog, unpack_catalog
+from neuralcf.persistence.compression import compressed, decompressed
 from neuralcf.persistence.migrations import upgrade
-from neuralcf.persistence.narrowing import narrowed, widened
 from neuralcf.training.activity.record import Activity
 from neuralcf.training.algorithm import Algorithm, FitResult
 from neuralcf.training.forgotten import Forgotten
@@ -19,12 +19,12 @@ from neuralcf.training.state import State
 
 
 def save_state(
-    state: State, model: dict[str, Any], path: Location, expected: str | None, narrows: bool = True
+    state: State, model: dict[str, Any], path: Location, expected: str | None, compress: bool = True
 ) -> str:
     """Write a model file, and return its checksum.
 
     `model` is what `stored_model` gives. A model file that is there must have the checksum
-    `expected`, if that is given. Without `narrows` the file is larger, but all of it can be mapped.
+    `expected`, if that is given. Without `compress` the file is larger, but can all be mapped.
     """
     document, arrays = training_data.pack(state.data)
     document = {
@@ -45,7 +45,7 @@ def save_state(
     facts, own = pack_catalog(state.catalog)
     document |= facts
     arrays |= own
-    arrays, document["narrowed"] = narrowed(arrays) if narrows else (arrays, {})
+    arrays, document["compressed"] = compressed(arrays) if compress else (arrays, {})
     with locked(path):
         if expected and archive.checksum_at(path) not in (None, expected):
             raise OutputError(
@@ -62,7 +62,7 @@ def load_state(
     """Return a file's state, checked, and its checksum. `algorithm_for` gets its document."""
     with archive.opened(path, memory_map) as (document, arrays, checksum, access):
         try:
-            arrays = widened(arrays, document.get("narrowed", {}))
+            arrays = decompressed(arrays, document.get("compressed", {}))
             upgrade(document, arrays)
             algorithm = algorithm_for(document)
             data = training_data.unpack(document, arrays, access)

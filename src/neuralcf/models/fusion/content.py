@@ -8,7 +8,7 @@ import numpy as np
 from neuralcf.arrays import CSR, Array, Codes, Floats, Weights, bincount
 from neuralcf.checks import whole
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log, TrainingData
 from neuralcf.engines.cpu.content.blend import BlendedSimilarity
 from neuralcf.engines.cpu.content.nearest import nearest_in_content, side_by_side
 from neuralcf.engines.cpu.content.space import ContentSpace
@@ -97,7 +97,7 @@ class ContentAlgorithm(NeighbourAlgorithm[ContentKNN]):
     def _index(
         self,
         space: ContentSpace,
-        log: Interactions | TrainingData,
+        log: Log,
         run: Run,
         wanted: Array | None = None,
         known: Sparse | None = None,
@@ -172,7 +172,7 @@ def neighbour_popularity(weights: Weights, popularity: Floats) -> Floats:
     return bincount(lists.indices, len(popularity), weighted).astype(np.float32)
 
 
-def _spaces(events: Interactions | TrainingData, uses_names: bool) -> list[ContentSpace]:
+def _spaces(events: Log, uses_names: bool) -> list[ContentSpace]:
     """Return a space for each column of the items' features, and last one for their names."""
     spaces = column_spaces(events.features["item"]) if "item" in events.features else []
     return [*spaces, name_space(events.item_names if uses_names else None, events.n_items)]
@@ -238,7 +238,8 @@ def _shares_of_neighbours(nearest: Sparse, has_rows: Array, known: Sparse | None
     def in_scipy(matrix: Sparse) -> Any:
         return csr_array((matrix.values, matrix.lists.indices, matrix.lists.indptr), (size, size))
 
-    both = in_scipy(nearest).maximum(in_scipy(nearest).T).tocsr()
+    one_way = in_scipy(nearest)
+    both = one_way.maximum(one_way.T).tocsr()
     if known:
         both = both.maximum(in_scipy(known))
     sums = both @ has_rows.astype(np.float32) + np.float32(_PRIOR_WEIGHT)

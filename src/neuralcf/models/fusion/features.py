@@ -14,7 +14,7 @@ import numpy as np
 from neuralcf.arrays import CSR, Array, Floats, Weights, bincount, popularity
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.own_clocks import counted_back
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log, TrainingData
 from neuralcf.engines.cpu.content.stand_ins import WithStandIns
 from neuralcf.engines.cpu.fusion.feature_set import FeatureSet
 from neuralcf.engines.cpu.fusion.features import Aversion, ColdFallback, FeatureBuilder
@@ -40,7 +40,6 @@ from neuralcf.persistence.layout import require, require_floats
 from neuralcf.timeline import Histories
 
 Columns = dict[str, Array]
-Log = Interactions | TrainingData
 
 
 def _item_features(events: Log, ages: Array | None, spec: ScoringSpec) -> Columns:

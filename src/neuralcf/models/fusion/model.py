@@ -42,15 +42,15 @@ from neuralcf.models.fusion.parts import (
     sized_part,
 )
 from neuralcf.models.fusion.ranker_updates import updated_ranker
-from neuralcf.models.fusion.sizing import catalogue_size
+from neuralcf.models.fusion.sizing import FINE_BITS, PART_BITS, catalogue_size
 from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.models.fusion.tasks import HoldoutTask, holdout_tasks, prefix_tasks
 from neuralcf.models.fusion.typed_features import signal_priors, types_with_features
 from neuralcf.models.fusion.updating import updated_repeats
 from neuralcf.models.settings import Setting
 from neuralcf.persistence.archive import prefixed, under
+from neuralcf.persistence.compression import rounded
 from neuralcf.persistence.layout import require
-from neuralcf.persistence.narrowing import in_half_precision
 from neuralcf.text import table
 from neuralcf.training.algorithm import Algorithm, FitResult
 from neuralcf.training.delta import Delta
@@ -193,11 +193,11 @@ class FusionAlgorithm(Algorithm[Fusion]):
         }
         for name in trained:  # Each trainer's memory is freed before the next component needs more.
             trained[name] = trained[name].finished()
-        weights = _weights_of(trained.values()) | tables | rankers | _repeats(events, tasks)
+        weights = rounded(_weights_of(trained.values()), PART_BITS)
+        weights |= rounded(tables | rankers | _repeats(events, tasks), FINE_BITS)
         scored = _scored(_components_of(trained.values()), kept, events)
         spec = features.with_scored_features(spec, scored, weights, data)
         spec = ranker.with_period_weight(spec)
-        weights = in_half_precision(weights)
         chosen = _chosen(trained.values(), spec, ndcg, report)
         if ranker.first_stage_misleads(self.with_chosen(chosen).scorer(weights, data)):
             chosen["scoring"] = replace(spec, first_stage_size=0).to_json()
@@ -335,7 +335,7 @@ class FusionAlgorithm(Algorithm[Fusion]):
             renewed = renew(component, under(name, weights))
             weights = {key: one for key, one in weights.items() if not key.startswith(f"{name}.")}
             weights |= prefixed(name, renewed)
-        return in_half_precision(weights)
+        return rounded(weights, FINE_BITS)
 
     def scorer(self, weights: Weights, data: TrainingData) -> Scorer:
         builder = self._feature_builder(self.components, weights, data, self.spec)

@@ -13,8 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from neuralcf.arrays import Array, Weights, bincount
-from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log, TrainingData
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder
 from neuralcf.engines.cpu.fusion.new_items import NewItemRanker
 from neuralcf.engines.cpu.fusion.ranker_trainer import RankingGroups
@@ -165,7 +164,7 @@ def check(weights: Weights, spec: ScoringSpec) -> None:
                 check_ranker(under(f"{NEW_ITEMS}.{task}", weights), len(_inputs(spec)))
 
 
-def launch_share(events: Interactions | TrainingData) -> float:
+def launch_share(events: Log) -> float:
     """Return the share of a period's rows that go to items with none before it, on average."""
     if not events.has_order:
         return 0.0

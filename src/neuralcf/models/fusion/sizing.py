@@ -1,12 +1,16 @@
-"""How much training the components get, so that a large log's fit stays within bounds."""
+"""How much training and precision the components get, which bounds a fit's time and its file."""
 
 import math
 
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log
 
 MIN_EPOCHS = 4
 """With fewer, embeddings have hardly left their random start."""
+PART_BITS = 6
+"""The significant bits that a fit leaves to the components' weights. Their scores move by 1%."""
+FINE_BITS = 11
+"""Those of the rankers and features, and of all that an update changes: its steps are small."""
 # Up to about the size of MovieLens-1M, training in full is quick enough.
 _FULL_EFFORT_PAIRS = 1_000_000
 _MAX_SMALL_ROWS = 50_000
@@ -17,7 +21,7 @@ def effort_for(events: Interactions) -> float:
     return min(1.0, math.pow(_FULL_EFFORT_PAIRS / len(events.seen.indices), 2 / 3))
 
 
-def catalogue_size(log: Interactions | TrainingData) -> int:
+def catalogue_size(log: Log) -> int:
     """Return the number of items, with those of a table that join the model once it is fitted."""
     return log.n_items + (log.features["item"].ids_to_come if "item" in log.features else 0)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from neuralcf.arrays import Weights, bincount
 from neuralcf.checks import fraction, not_negative, whole
 from neuralcf.data.interactions import Interactions
-from neuralcf.data.training_data import TrainingData
+from neuralcf.data.training_data import Log, TrainingData
 from neuralcf.engines.cpu.history.kernels import shuffled
 from neuralcf.engines.cpu.neighbours.patching import EVERY_ROW, Section, patched
 from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, SparseNeighbourScorer
@@ -70,7 +70,7 @@ class TransitionsAlgorithm(NeighbourAlgorithm[Transitions]):
 
     def _computed(
         self,
-        log: Interactions | TrainingData,
+        log: Log,
         run: Run,
         make: Callable[[str, Callable[[Section], Sparse]], Sparse],
     ) -> Weights:
