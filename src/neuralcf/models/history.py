@@ -11,8 +11,9 @@ from neuralcf.arrays import Floats, Weights
 from neuralcf.checks import fraction, refuse, whole
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.history.network import HistoryScorer
-from neuralcf.engines.cpu.history.trainer import HistoryTrainer, examples_of
+from neuralcf.engines.cpu.history.examples import examples_of
+from neuralcf.engines.cpu.history.scorer import HistoryScorer
+from neuralcf.engines.cpu.history.trainer import HistoryTrainer
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.scorer import Scorer
 from neuralcf.engines.triton.sizes import WIDEST

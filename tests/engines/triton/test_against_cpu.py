@@ -8,8 +8,9 @@ import pytest
 import neuralcf as ncf
 from neuralcf.arrays import CSR
 from neuralcf.engines.cpu.als.trainer import ALSTrainer
-from neuralcf.engines.cpu.history.kernels import MASKED, Examples
-from neuralcf.engines.cpu.history.trainer import Batch, HistoryTrainer
+from neuralcf.engines.cpu.history.examples import MASKED, Examples
+from neuralcf.engines.cpu.history.step import Batch
+from neuralcf.engines.cpu.history.trainer import HistoryTrainer
 from neuralcf.engines.cpu.neighbours import similarities as neighbours
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.history import HistoryNetwork
@@ -82,7 +83,7 @@ def test_history(factors, ordered, shared, monkeypatch):
     def train_both(batches, masks, advance):
         for batch in each_of(batches, download(masks), factors * len(network.decays)):
             losses.extend([here.find_gradients(0, batch) / len(batch.mask)] * len(batch.mask))
-            here.update(1)
+            here.update()
         return train(batches, masks, advance)
 
     there.train = train_both

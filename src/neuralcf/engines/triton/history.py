@@ -13,7 +13,7 @@ import triton
 from torch import Tensor
 
 from neuralcf.arrays import CSR, Array, Codes, Floats, Offsets, Weights
-from neuralcf.engines.cpu.history.kernels import MASKED, Examples
+from neuralcf.engines.cpu.history.examples import MASKED, Examples, draw_negatives
 from neuralcf.engines.cpu.history.trainer import EpochPlan, HistoryTrainer
 from neuralcf.engines.cpu.network.tower import MASK_OFFSETS
 from neuralcf.engines.cpu.simd.memory import padded
@@ -120,7 +120,7 @@ class DeviceHistoryTrainer(HistoryTrainer):
         negatives = np.empty((len(jobs), self.shape.negatives), np.int32)
         corrections = np.full(negatives.shape, MASKED, np.float32)
         for step in range(len(jobs)):
-            items, own = self.draw_negatives(plan, random)
+            items, own = draw_negatives(plan.cumulative, self.negatives, random)
             negatives[step] = items[-1]
             negatives[step, : len(items)] = items
             corrections[step, : len(items)] = own

@@ -8,7 +8,7 @@ from neuralcf.data.interactions import Interactions
 from neuralcf.data.tfidf import inverse_frequencies, learn_and_encode
 from neuralcf.engines.cpu.content.nearest import side_by_side
 from neuralcf.engines.cpu.content.space import ContentSpace
-from neuralcf.engines.cpu.history.kernels import shuffled
+from neuralcf.engines.cpu.history.examples import shuffled
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.cpu.threads import blas_threads
 from neuralcf.engines.fields import Field

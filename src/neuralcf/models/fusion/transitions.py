@@ -8,7 +8,7 @@ from neuralcf.arrays import Weights, bincount
 from neuralcf.checks import fraction, not_negative, whole
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import Log, TrainingData
-from neuralcf.engines.cpu.history.kernels import shuffled
+from neuralcf.engines.cpu.history.examples import shuffled
 from neuralcf.engines.cpu.neighbours.patching import EVERY_ROW, Section, patched
 from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, SparseNeighbourScorer
 from neuralcf.engines.cpu.neighbours.transitions import transitions

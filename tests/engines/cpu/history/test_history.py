@@ -11,9 +11,10 @@ from neuralcf.engines.cpu.fusion.feature_set import FeatureSet
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder
 from neuralcf.engines.cpu.fusion.ranker_trainer import RankerTrainer, RankingGroups, ranking_groups
 from neuralcf.engines.cpu.fusion.scoring import FusionScorer, Ranker
-from neuralcf.engines.cpu.history.kernels import Examples
-from neuralcf.engines.cpu.history.network import HistoryScorer
-from neuralcf.engines.cpu.history.trainer import Batch, HistoryTrainer, _negatives
+from neuralcf.engines.cpu.history.examples import Examples, draw_negatives, some_examples
+from neuralcf.engines.cpu.history.scorer import HistoryScorer
+from neuralcf.engines.cpu.history.step import Batch
+from neuralcf.engines.cpu.history.trainer import HistoryTrainer
 from neuralcf.engines.cpu.neighbours.scoring import recency
 from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.history import HistoryNetwork
@@ -33,7 +34,7 @@ def network_and_weights(ordered):
 
 
 def trainer_for(network, weights, workers):
-    settings = {"negatives": 8, "batch_size": 8, "learning_rate": 0.01, "dropout": 0.2}
+    settings = {"negatives": 11, "batch_size": 8, "learning_rate": 0.01, "dropout": 0.2}
     trainer = HistoryTrainer(network, ITEMS, **settings, workers=workers, examples=200)
     trainer.load(weights)
     return trainer
@@ -88,11 +89,36 @@ def test_history_gradients_and_step_on_two_workers(ordered):
     for name, weight in model.weights.items():
         np.testing.assert_allclose(gradients[name], weight.grad, atol=2e-4, err_msg=name)
 
-    trainer.update(2)
+    trainer.update()
     torch.optim.Adam(model.parameters(), 0.01).step()
     for name, weight in trainer.weights().items():
         clear = model.weights[name].grad.abs().numpy() > 1e-4  # Adam magnifies rounding near zero.
         np.testing.assert_allclose(weight[clear], model.weights[name].detach()[clear], atol=1e-5)
+
+
+@pytest.mark.parametrize("split", [0, 1, 97, 100, 199, 230])
+def test_history_gradients_are_the_same_in_blocks_and_however_workers_split_the_examples(split):
+    (network, weights), random = network_and_weights(True), np.random.default_rng(1)
+    sequences = CSR.of_lengths([101, 3, 129], random.integers(12, size=233))
+    cuts = np.delete(np.arange(233), sequences.indptr[:-1])
+    examples = Examples(np.array([0, 100, 102, 230]), cuts, cuts + 1)
+    whole = make_batch(network, random)._replace(
+        sequences=sequences, examples=examples, mask=random.random((230, 64), np.float32)
+    )
+    trainer, loss = trainer_for(network, weights, 2), 0
+    for worker, (first, end) in enumerate([(0, split), (split, 230)]):
+        part = some_examples(sequences, examples, first, end)
+        loss += trainer.find_gradients(worker, Batch(*part, *whole[2:4], whole.mask[first:end]))
+    trainer.update()
+    model = History(network, weights).double()
+    expected = loss_in_torch(model, whole)
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    gradients = {name: weight.grad.numpy() for name, weight in model.weights.items()}
+    rows = np.hstack([gradients["input_embeddings"], gradients["output_embeddings"]])
+    np.testing.assert_allclose(10 * trainer.table[:, -32:], rows, atol=5e-3)
+    layers = np.concatenate([gradients[name].ravel() for name in trainer.layers])
+    np.testing.assert_allclose(10 * trainer.flat[2], layers, atol=5e-3)
 
 
 def test_shared_embeddings_get_the_gradient_of_one_table():
@@ -104,9 +130,9 @@ def test_shared_embeddings_get_the_gradient_of_one_table():
     trainer.find_gradients(0, batch)
     loss_in_torch(model, batch).backward()
     used = trainer.used[0, : trainer.counts[0]]
-    expected = table.grad[used].repeat(1, 2)
-    np.testing.assert_allclose(trainer.row_gradients[0, : len(used)], expected, atol=2e-3)
-    trainer.update(1)
+    trainer.update()
+    means = trainer.table[used, -32:]  # Adam's first moment, a tenth of the first gradient.
+    np.testing.assert_allclose(10 * means, table.grad[used].repeat(1, 2), atol=2e-3)
     assert (trainer.weights()["input_embeddings"] == trainer.weights()["output_embeddings"]).all()
 
 
@@ -139,7 +165,7 @@ def test_rows_of_one_time_get_the_mean_weight_of_all_their_orders():
 def test_weighted_negatives_stand_for_each_item_once():
     random, totals = np.random.default_rng(0), np.zeros(12)
     for _ in range(4000):
-        items, corrections = _negatives(np.cumsum(np.arange(1.0, 13)), 5, random)
+        items, corrections = draw_negatives(np.cumsum(np.arange(1.0, 13)), 5, random)
         totals[items] += np.exp(corrections)
     assert totals / 4000 == pytest.approx(np.ones(12), abs=0.2)
 

@@ -1,26 +1,35 @@
 """Training the history network on the CPU. Workers split a batch, and sum their gradients."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from neuralcf.arrays import CSR, Array, Codes, Floats, Weights, bincount
-from neuralcf.engines.cpu.history import kernels
-from neuralcf.engines.cpu.history.kernels import MASKED, Examples
-from neuralcf.engines.cpu.history.network import backward, forward
+from neuralcf.engines.cpu.history.examples import (
+    Examples,
+    draw_negatives,
+    examples_of,
+    next_item_examples,
+    random_split_examples,
+    shuffled,
+    some_examples,
+)
+from neuralcf.engines.cpu.history.layers import BLOCK, Activations, Layers
+from neuralcf.engines.cpu.history.step import Batch, Worker, find_gradients
+from neuralcf.engines.cpu.history.updates import update_shard
 from neuralcf.engines.cpu.network.tower import MASK_OFFSETS
-from neuralcf.engines.cpu.simd.memory import aligned, padded
+from neuralcf.engines.cpu.sampling import new_key
+from neuralcf.engines.cpu.simd.memory import aligned, padded, row_stride
 from neuralcf.engines.cpu.simd.vector import WIDTH
-from neuralcf.engines.cpu.threads import blas_threads, pool_of, weighted_spans
+from neuralcf.engines.cpu.threads import at_once, spans, weighted_spans
 from neuralcf.engines.history import HistoryNetwork
 from neuralcf.engines.trainer import ViewTrainer
 from neuralcf.timeline import Timeline
 
-# Without times, about this share of a user's items is the input, and the rest are the targets.
-_INPUT_SHARE = 0.7
 # Negatives are drawn by popularity to this power, as in word2vec: popular items are the harder
 # ones.
 _POPULARITY_POWER = 0.75
@@ -28,18 +37,7 @@ _POPULARITY_POWER = 0.75
 # repeats the users until it has about this many steps, up to `_MAX_PASSES` times.
 _STEPS_PER_EPOCH = 80
 _MAX_PASSES = 4
-
-
-class Batch(NamedTuple):
-    """One worker's part of a step. All of its examples share the negatives."""
-
-    sequences: CSR
-    examples: Examples
-    negatives: Codes
-    corrections: Floats
-    """The log of how many items of the catalogue each negative stands for."""
-    mask: Floats
-    """Dropout's factors for the running sums."""
+_STEPS_PER_CUT = 32  # Cutting the examples of several steps at once shares its cost.
 
 
 class EpochPlan(NamedTuple):
@@ -49,16 +47,11 @@ class EpochPlan(NamedTuple):
     sizes: Array
     """The number of examples that each user gives."""
     jobs: list[Codes]
-    """The users of each worker's batch, in turn."""
+    """The users of each step, in turn."""
     cumulative: Array
     """The running total of the items' chances to be a negative."""
     masks: Floats
     """A pool of dropout's factors, which each batch reads from a random offset."""
-
-
-def examples_of(timeline: Timeline, ordered: bool, most: int) -> Array:
-    """Return how many examples each user gives in a pass: up to `most`, or without order one."""
-    return np.clip(timeline.lists.lengths - 1, 0, most if ordered else 1)
 
 
 class HistoryTrainer(ViewTrainer):
@@ -107,6 +100,34 @@ class HistoryTrainer(ViewTrainer):
         self.rows, self.row_gradients = aligned(2, workers, n_items + WIDTH, 2 * self.factors)
         self.slot_of, self.used = np.zeros((2, workers, n_items), np.int32)
         self.counts = np.zeros(workers, np.int64)
+        self._layers = self._as_layers(self.flat[0])
+
+    def _as_layers(self, flat: Floats) -> Layers:
+        """Return views of a flat array, in which each layer's bias follows its matrix."""
+        shapes = [self.layers[f"{name}_weight"].shape for name in Layers._fields]
+        ends = list(accumulate((depth + 1) * width for depth, width in shapes))
+        pieces = zip(np.split(flat, ends[:-1]), shapes, strict=True)
+        return Layers._make(piece.reshape(-1, width) for piece, (_, width) in pieces)
+
+    @cached_property
+    def _memory(self) -> list[Worker]:
+        stride = row_stride(padded(min(self.negatives, len(self.table)), WIDTH))
+        return [
+            Worker(
+                slot_of=self.slot_of[worker],
+                used=self.used[worker],
+                rows=self.rows[worker],
+                row_gradients=self.row_gradients[worker],
+                layer_gradients=self._as_layers(self.flat_gradients[worker]),
+                transposed=self._as_layers(aligned(self.flat.shape[1])),
+                values=Activations.of(self._layers),
+                deltas=Activations.of(self._layers),
+                running=aligned(len(self.decays), self.factors),
+                negatives=aligned(self.factors, stride),
+                scores=aligned(BLOCK + 1, stride),
+            )
+            for worker in range(self.workers)
+        ]
 
     def views(self) -> Weights:
         inputs, outputs = np.hsplit(self.table[:, : 2 * self.factors], 2)
@@ -125,9 +146,7 @@ class HistoryTrainer(ViewTrainer):
         steps = math.ceil(sizes.sum() / self.batch_size)
         passes = 1 if self.ordered else min(math.ceil(_STEPS_PER_EPOCH / steps), _MAX_PASSES)
         users = np.concatenate([random.permutation(np.flatnonzero(sizes)) for _ in range(passes)])
-        jobs = [
-            users[span] for span in weighted_spans(sizes[users], self.batch_size // self.workers)
-        ]
+        jobs = [users[span] for span in weighted_spans(sizes[users], self.batch_size)]
         counts = bincount(timeline.lists.indices, len(self.table))
         cumulative = np.cumsum((counts + 1.0) ** _POPULARITY_POWER)
         width = len(self.decays) * self.factors
@@ -140,125 +159,54 @@ class HistoryTrainer(ViewTrainer):
         self, plan: EpochPlan, users: Codes, random: np.random.Generator
     ) -> tuple[CSR, Examples]:
         """Return some users' sequences, and their examples."""
-        sequences = kernels.shuffled(plan.timeline.take(users), random)
-        cut = _next_item_examples if self.ordered else _random_split_examples
+        sequences = shuffled(plan.timeline.take(users), random)
+        cut = next_item_examples if self.ordered else random_split_examples
         return sequences, cut(sequences, plan.sizes[users], random)
-
-    def draw_negatives(self, plan: EpochPlan, random: np.random.Generator) -> tuple[Codes, Floats]:
-        """Return a batch's negatives, which are sorted, and their corrections."""
-        return _negatives(plan.cumulative, self.negatives, random)
 
     def take_steps(
         self, plan: EpochPlan, random: np.random.Generator, advance: Callable[[float], None]
     ) -> float:
         """Train on a plan's jobs. Returns the sum of the examples' losses."""
-        jobs = plan.jobs
         width = len(self.decays) * self.factors
+        losses = np.zeros(self.workers)
+        randoms = [np.random.default_rng(new_key(random)) for _ in range(self.workers)]
 
-        def work(worker: int, batch_users: Codes, seed: int) -> float:
-            random = np.random.default_rng(seed)
-            sequences, examples = self.cut(plan, batch_users, random)
-            mask = plan.masks[random.integers(MASK_OFFSETS) :][: len(examples.cuts) * width]
-            negatives = self.draw_negatives(plan, random)
-            batch = Batch(sequences, examples, *negatives, mask.reshape(-1, width))
-            return self.find_gradients(worker, batch)
+        def work(sequences: CSR, examples: Examples, step: slice, worker: int) -> None:
+            size = step.stop - step.start
+            first, end = (step.start + size * n // self.workers for n in (worker, worker + 1))
+            own = randoms[worker]
+            mask = plan.masks[own.integers(MASK_OFFSETS) :][: (end - first) * width]
+            negatives = draw_negatives(plan.cumulative, self.negatives, own)
+            part = some_examples(sequences, examples, first, end)
+            losses[worker] += self.find_gradients(
+                worker, Batch(*part, *negatives, mask.reshape(-1, width))
+            )
 
-        losses: list[float] = []
-        with blas_threads(1), pool_of(self.workers) as pool:
-            map_jobs: Callable[..., Iterable[float]] = pool.map if self.workers > 1 else map
-            for first in range(0, len(jobs), self.workers):
-                step = jobs[first : first + self.workers]
-                losses += map_jobs(
-                    work, range(len(step)), step, random.integers(2**63, size=self.workers)
-                )
-                self.update(len(step), map_jobs)
-                advance(len(step) / len(jobs))
-        return sum(losses)
+        for chunk in spans(len(plan.jobs), _STEPS_PER_CUT):
+            jobs = plan.jobs[chunk]
+            sequences, examples = self.cut(plan, np.concatenate(jobs), random)
+            bounds = examples.starts[np.cumsum([0, *map(len, jobs)])].tolist()
+            for ends in pairwise(bounds):
+                at_once(partial(work, sequences, examples, slice(*ends)), range(self.workers))
+                self.update()
+                advance(1 / len(plan.jobs))
+        return float(losses.sum())
 
     def find_gradients(self, worker: int, batch: Batch) -> float:
         """Compute a batch's gradients into this worker's arrays. Returns the sum of its losses."""
-        rows = self.rows[worker]
-        gradients = self.row_gradients[worker]
-        width = self.factors
         slots = np.concatenate([batch.negatives, batch.sequences.indices])
-        self.counts[worker] = kernels.gather_rows(
-            self.table, slots, self.slot_of[worker], self.used[worker], rows, gradients
+        scratch = self._memory[worker], slots, np.empty_like(batch.mask)
+        loss, self.counts[worker] = find_gradients(
+            self.table, self._layers, self.decays, batch, *scratch
         )
-        count = padded(len(batch.negatives), WIDTH)
-        corrections = np.full(count, MASKED, np.float32)
-        corrections[: len(batch.negatives)] = batch.corrections
-        sequences = CSR(batch.sequences.indptr, slots[len(batch.negatives) :])
-        examples = batch.examples
-
-        sums = np.empty_like(batch.mask)
-        running = aligned(len(self.decays), width)
-        kernels.running_sums(sequences, examples, rows, self.decays, running, sums)
-        sums *= batch.mask
-        activations = forward(self.layers, sums, np.matmul)
-        queries = activations.queries
-        negatives = rows[:count, width:]
-        score_gradients = queries @ negatives.T
-        deltas = np.empty_like(queries)
-        loss = kernels.softmax_gradients(
-            sequences,
-            examples,
-            queries,
-            rows,
-            corrections,
-            corrections.copy(),
-            score_gradients,
-            deltas,
-            gradients,
-        )
-        gradients[:count, width:] += score_gradients.T @ queries
-        deltas += score_gradients @ negatives
-        deltas = backward(self.layers, activations, deltas, self.layer_gradients[worker])
-        deltas *= batch.mask
-        kernels.running_sums_backward(sequences, examples, deltas, self.decays, running, gradients)
-        if self.shared:
-            inputs, outputs = np.hsplit(gradients[: self.counts[worker]], 2)
-            inputs += outputs
-            outputs[:] = inputs
         return loss
 
-    def update(self, workers: int, map_jobs: Callable[..., Iterable[object]] = map) -> None:
-        """Take an Adam step by the gradients of the first `workers` workers."""
+    def update(self) -> None:
+        """Take an Adam step by the sum of the workers' gradients."""
         self.steps += 1
-        self.counts[workers:] = 0
-        step = self.learning_rate, int(self.steps[0])
-        shared = self.table, self.slot_of, self.used, self.counts, self.row_gradients
-        pending = map_jobs(
-            lambda shard: kernels.update_rows(*shared, shard, *step), range(self.workers)
+        rows = self.table, self.slot_of, self.used, self.counts, self.row_gradients
+        rule = self.shared, float(self.learning_rate), int(self.steps[0])
+        at_once(
+            lambda shard: update_shard(*rows, self.flat, self.flat_gradients, shard, *rule),
+            range(self.workers),
         )
-        kernels.update_flat(self.flat, self.flat_gradients[:workers].sum(0), *step)
-        list(pending)
-
-
-def _next_item_examples(sequences: CSR, sizes: Array, random: np.random.Generator) -> Examples:
-    """Return examples that each predict one item from those before, evenly spaced if capped."""
-    starts = np.cumsum([0, *sizes])
-    gaps = (sequences.lengths - 1) / sizes
-    user = np.repeat(np.arange(len(sizes)), sizes)
-    places = np.arange(len(user)) - starts[user] + 0.999 * random.random(len(sizes))[user]
-    cuts = sequences.indptr[user] + 1 + (places * gaps[user]).astype(np.int64)
-    return Examples(starts, cuts, cuts + 1)
-
-
-def _random_split_examples(sequences: CSR, sizes: Array, random: np.random.Generator) -> Examples:
-    """Return an example for each shuffled sequence, in which a prefix predicts the rest."""
-    cuts = sequences.indptr[:-1] + 1 + random.binomial(sequences.lengths - 2, _INPUT_SHARE)
-    return Examples(np.arange(len(sizes) + 1), cuts, sequences.indptr[1:])
-
-
-def _negatives(cumulative: Array, count: int, random: np.random.Generator) -> tuple[Codes, Floats]:
-    """Draw a stratified sample of items by their `cumulative` weights.
-
-    Returns the items and their log corrections, by which they stand for the whole catalogue.
-    """
-    if count >= len(cumulative):
-        return np.arange(len(cumulative), dtype=np.int32), np.zeros(len(cumulative), np.float32)
-    stratum = cumulative[-1] / count
-    drawn = np.searchsorted(cumulative[:-1], (np.arange(count) + random.random(count)) * stratum)
-    items, draws = np.unique(drawn, return_counts=True)
-    expected = (cumulative[items] - np.where(items, cumulative[items - 1], 0)) / stratum
-    return items.astype(np.int32), np.log(draws / expected).astype(np.float32)

@@ -5,7 +5,7 @@ from typing import Any
 
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.history.trainer import examples_of
+from neuralcf.engines.cpu.history.examples import examples_of
 from neuralcf.errors import SettingError
 from neuralcf.models.fusion.components.base import Component
 from neuralcf.models.fusion.holdout import has_many_dislikes

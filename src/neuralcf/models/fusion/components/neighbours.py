@@ -8,7 +8,7 @@ from neuralcf.arrays import CSR, Weights
 from neuralcf.data.ids import IdMap
 from neuralcf.data.interactions import Interactions
 from neuralcf.data.training_data import TrainingData
-from neuralcf.engines.cpu.history.kernels import shuffled
+from neuralcf.engines.cpu.history.examples import shuffled
 from neuralcf.engines.cpu.neighbours.scoring import HistoryWeights, SparseNeighbourScorer
 from neuralcf.engines.cpu.neighbours.similarities import walk_size
 from neuralcf.engines.cpu.neighbours.transitions import TwoStepScorer
