@@ -18,7 +18,7 @@ from neuralcf.server.connection import TimedConnection
 
 _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.2
 _MAX_UNSENT_IN_KERNEL = 1 << 17
-_SWITCH_SECONDS = 0.001
+_SWITCH_SECONDS = 0.0002
 
 
 def run(app: ASGIApp, listener: socket.socket) -> None:
@@ -57,7 +57,7 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
 def _tuned_process() -> Iterator[None]:
     """Apply process-wide settings that keep latency low under load, until serving ends."""
     switch_seconds = sys.getswitchinterval()
-    # After each socket call, the loop waits this long to get the lock back from a busy worker.
+    # The loop waits this long for the lock after a socket call, and a worker after a kernel.
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # Each full collection would walk the compiler's objects, for 50 ms.
     # Workers that each spread BLAS over every core take many times as long. A program that serves

@@ -15,7 +15,7 @@ import numpy as np
 from neuralcf.arrays import CSR, Codes, Floats, Offsets
 from neuralcf.engines.cpu.compiling import compiled, inlined, kernel
 from neuralcf.engines.cpu.fusion.features import HAD, Columns, FeatureBuilder, PoolScores
-from neuralcf.engines.cpu.simd.memory import Pointer, address, integer
+from neuralcf.engines.cpu.simd.memory import Pointer, address, choose, integer
 from neuralcf.engines.cpu.simd.vector import (
     WIDTH,
     any_reaches,
@@ -126,20 +126,33 @@ def _threshold(values: Pointer, size: int, count: int) -> np.float32:
 @compiled
 def _place(lists: CSR, row: int, item: int) -> int:
     """Return an item's place in one sorted row, or the row's length if it is not there."""
-    first = low = lists.indptr[row]
-    end = high = lists.indptr[row + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if lists.indices[middle] < item:
-            low = middle + 1
-        else:
-            high = middle
-    return low - first if low < end and lists.indices[low] == item else end - first  # type: ignore[no-any-return]
+    items = address(lists.indices) + lists.indptr[row]
+    size = count = lists.indptr[row + 1] - lists.indptr[row]
+    if item < size and items[item] == item:  # As in a pool of all items.
+        return int(integer(item))
+    low = integer(0)
+    while count > 1:
+        low = choose(items[low + (count >> 1)] <= item, low + (count >> 1), low)
+        count -= count >> 1
+    return int(low if size and items[low] == item else size)
 
 
 @inlined
 def _has(lists: CSR, row: int, item: int) -> bool:
     return _place(lists, row, item) < lists.indptr[row + 1] - lists.indptr[row]  # type: ignore[no-any-return]
+
+
+@inlined
+def _reach(lists: CSR, row: int, entry: int, item: int) -> int:
+    """Return the first entry of a sorted row, from `entry` on, whose item is not below `item`."""
+    while entry < lists.indptr[row + 1] and lists.indices[entry] < item:
+        entry += 1
+    return entry
+
+
+@inlined
+def _is_at(lists: CSR, row: int, entry: int, item: int) -> bool:
+    return bool(entry < lists.indptr[row + 1] and lists.indices[entry] == item)
 
 
 @kernel
@@ -202,9 +215,13 @@ def _pick(
             for at in range(0, size, WIDTH):
                 best = load(margins + at) if ranker else splat(_OUT)
                 store(margins + at, at_least(load(own + at) - threshold, best))
+        in_left_out = left_out.indptr[row]
+        in_had = had.indptr[user]
         for entry in history:
             item = seen.indices[entry]
-            if not (_has(left_out, row, item) and _has(had, user, item)):
+            in_left_out = _reach(left_out, row, in_left_out, item)
+            in_had = _reach(had, user, in_had, item)
+            if not (_is_at(left_out, row, in_left_out, item) and _is_at(had, user, in_had, item)):
                 margins[_place(pool, row, item)] = -_OUT
                 has_own = True
 

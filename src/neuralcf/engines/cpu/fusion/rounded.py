@@ -17,7 +17,7 @@ from neuralcf.engines.roles import RoleScorer
 from neuralcf.engines.scorer import Scorer
 
 # A table of more floats than this takes longer to read for one user than to multiply.
-_MIN_VALUES = 500_000
+_MIN_VALUES = 150_000
 _FEW_USERS = 2
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from neuralcf.arrays import CSR, Array, Codes, Floats, Offsets
 from neuralcf.engines.cpu.compiling import kernel
 from neuralcf.engines.cpu.sampling import new_key, random_below
+from neuralcf.engines.cpu.simd.memory import address, choose, integer
 from neuralcf.timeline import Timeline
 
 MASKED = -1e30
@@ -94,16 +95,15 @@ def draw_negatives(
 def _draw(cumulative: Array, uniform: Array, items: Codes, corrections: Floats) -> int:
     """Draw once in each stratum. Returns how many distinct items that gave."""
     stratum = cumulative[-1] / len(uniform)
-    distinct = draws = item = 0
+    distinct = draws = 0
     for number in range(len(uniform)):
         point = (number + uniform[number]) * stratum
-        last = len(cumulative) - 1
-        while item < last:
-            middle = (item + last) >> 1
-            if cumulative[middle] < point:
-                item = middle + 1
-            else:
-                last = middle
+        item = integer(0)
+        count = len(cumulative)
+        while count > 1:  # Without a branch, so that the next search need not wait for this one.
+            middle = item + (count >> 1)
+            item = choose(address(cumulative)[middle - 1] < point, middle, item)
+            count -= count >> 1
         if distinct == 0 or items[distinct - 1] != item:
             items[distinct] = item
             distinct += 1
