@@ -41,6 +41,12 @@ from neuralcf.models.fusion.parts import (
     restored_part,
     sized_part,
 )
+from neuralcf.models.fusion.ranker_training import (
+    RankerTraining,
+    collect_groups,
+    equal_blend,
+    select_components,
+)
 from neuralcf.models.fusion.ranker_updates import updated_ranker
 from neuralcf.models.fusion.sizing import FINE_BITS, PART_BITS, catalogue_size
 from neuralcf.models.fusion.spec import ScoringSpec
@@ -239,7 +245,7 @@ class FusionAlgorithm(Algorithm[Fusion]):
         weights = _weights_of(trained) | tables
         spec = features.with_scored_features(spec, _components_of(trained), weights, data)
         is_score = features.feature_owners(spec) != ""
-        blend = ranker.equal_blend(is_score, self.generator("blend"), signal_priors(data, spec))
+        blend = equal_blend(is_score, self.generator("blend"), signal_priors(data, spec))
         weights |= prefixed("next", blend)
         history = [record for one in trained for record in one.history]
         return FitResult(weights, history, _chosen(trained, spec, None, []))
@@ -268,9 +274,9 @@ class FusionAlgorithm(Algorithm[Fusion]):
         trainings = []
         for name, task in tasks.items():
             seed = new_key(random)
-            groups = ranker.collect_groups(builder, task, seed, run)
+            groups = collect_groups(builder, task, seed, run)
             is_one_period = name == "period" and not spec.own_clocks
-            training = ranker.RankerTraining(name, groups, owners, seed, run.threads, is_one_period)
+            training = RankerTraining(name, groups, owners, seed, run.threads, is_one_period)
             trainings.append(replace(training, priors=signal_priors(data, spec)))
 
         sources = candidate_sources(components, self.settings.shortlist, catalogue_size(data), spec)
@@ -283,7 +289,7 @@ class FusionAlgorithm(Algorithm[Fusion]):
                 and not component.outlasts_its_scores
             )
         ]
-        ndcg, report = ranker.select_components(trainings, list(trained), required)
+        ndcg, report = select_components(trainings, list(trained), required)
         kept = [row["part"] for row in report if row["kept"]]
         muted = [one.name for one in _scored(components, kept, rest) if one.name not in kept]
         rankers: Weights = {}

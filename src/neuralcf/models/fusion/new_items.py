@@ -25,7 +25,8 @@ from neuralcf.engines.scorer import Scorer
 from neuralcf.event_types import Role
 from neuralcf.models.fusion.content import CONTENT, strength_of
 from neuralcf.models.fusion.features import feature_owners
-from neuralcf.models.fusion.ranker import RankerTraining, check_ranker, collect_groups, equal_blend
+from neuralcf.models.fusion.ranker import check_ranker
+from neuralcf.models.fusion.ranker_training import RankerTraining, collect_groups, equal_blend
 from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.models.fusion.tasks import TASKS, HoldoutTask
 from neuralcf.persistence.archive import prefixed, under

@@ -9,7 +9,7 @@ from neuralcf.data.merging import pair_places, with_rows
 from neuralcf.engines.cpu.fusion.features import FeatureBuilder
 from neuralcf.engines.cpu.fusion.ranker_trainer import RankerTrainer
 from neuralcf.engines.cpu.sampling import new_key
-from neuralcf.models.fusion.ranker import collect_groups
+from neuralcf.models.fusion.ranker_training import collect_groups
 from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.models.fusion.tasks import HoldoutTask, holdout_tasks
 from neuralcf.persistence.archive import under
