@@ -238,7 +238,7 @@ class FusionScorer(Scorer):
         picks = self._picks(scores, None)
         size = len(picks.places)
         rows = wanted.rows
-        if self.builder.candidate_generator:  # They are the last columns, or all of them.
+        if self.builder.candidate_generator or wanted is scores.pool:  # The last columns, or all.
             places = np.arange(-len(rows), 0) + len(scores.items.indices)
         else:
             places = wanted.keys(self.n_items)
@@ -251,6 +251,9 @@ class FusionScorer(Scorer):
         both = self._scores_of(scores, columns)
         bounds = self.first_stage.bounds(picks, both[:size], len(scores.users))
         result = _held_below(both[size:], bounds[rows])
+        if wanted is scores.pool:
+            result[picks.places] = both[:size]
+            return result
         among_picks = picks.items.find(rows, wanted.indices, self.n_items)
         result[among_picks >= 0] = both[among_picks[among_picks >= 0]]
         return result

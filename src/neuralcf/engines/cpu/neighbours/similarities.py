@@ -1,12 +1,9 @@
 """Learning item-to-item weights: nearest neighbours, and EASE's solve."""
 
-import ctypes
-from importlib import import_module
-
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from neuralcf.arrays import CSR, Array, Codes, Floats, popularity
+from neuralcf.engines.cpu.neighbours.inverse import invert
 from neuralcf.engines.cpu.neighbours.patching import EVERY_ROW, Section
 from neuralcf.engines.cpu.ranking.top_k import best_of
 from neuralcf.engines.cpu.sparse import (
@@ -15,7 +12,7 @@ from neuralcf.engines.cpu.sparse import (
     multiplications_per_row,
     sparse_product,
 )
-from neuralcf.engines.cpu.threads import blas_threads, in_parallel, pool_of, spans, weighted_spans
+from neuralcf.engines.cpu.threads import in_parallel, spans, weighted_spans
 
 # A job's sums take 2 MB, and stay in the cache.
 _VALUES_PER_JOB = 1 << 19
@@ -103,27 +100,7 @@ def gram_matrix(rows: Sparse, columns: int, threads: int) -> Floats:
 def ease_weights(gram: Floats, l2: Array, threads: int) -> Floats:
     """Return EASE's `I - P / diag(P)` for `P = (gram + diag(l2))^-1`. It overwrites `gram`."""
     gram[np.diag_indices_from(gram)] += l2
-    import_module("scipy.linalg")  # Its BLAS must be loaded before its threads can be limited.
-    with blas_threads(threads), pool_of(1) as pool:
-        if any(pool.submit(_lapack, name, gram).result() for name in ("spotrf", "spotri")):
-            raise np.linalg.LinAlgError
-    for span in spans(len(gram), _STRIPE):  # LAPACK fills in only the lower triangle.
-        corner = np.tril(gram[span, span])
-        gram[span, span] = corner + np.tril(corner, -1).T
-        gram[span, span.stop :] = gram[span.stop :, span].T
+    invert(gram, threads)
     gram /= -gram.diagonal()
     np.fill_diagonal(gram, 0)
     return gram
-
-
-def _lapack(name: str, matrix: Floats) -> int:
-    """Run a LAPACK routine in place, and return its status.
-
-    SciPy's own wrappers hold the GIL, which would block Ctrl-C.
-    """
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
-    size = ctypes.byref(ctypes.c_int(len(matrix)))
-    failed = ctypes.c_int()
-    routine(b"U", size, matrix.ctypes.data, size, ctypes.byref(failed))
-    return failed.value
