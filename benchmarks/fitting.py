@@ -26,6 +26,7 @@ LOGS = {
     "diginetica": "diginetica/train.csv.gz",
     "pinterest": "paper/pinterest-37k.train.rating.gz",
 }
+TESTS = {"pinterest": "paper/pinterest-37k.test.rating.gz"}  # No other benchmark has its quality.
 IN_ROW_ORDER = "ml-1m", "beauty", "diginetica"
 TIMES, SHARE = 2, 0.25
 SESSIONS, SESSION_ROWS, SESSION_ITEMS, SECONDS, GIGABYTES = 800_000, 3_000_000, 100_000, 120, 4
@@ -40,13 +41,18 @@ def fitted(checkout, model, **arguments):
     return json.loads(done.stdout) | {"bytes": model.stat().st_size}
 
 
-def against_base(name, arguments, report):
-    how = {"threads": arguments.threads, "in_row_order": name in IN_ROW_ORDER}
+def fit_of(name, folder, threads=None):
+    """Return the arguments of `fitted` for a log's name, or for the size of a generated one."""
+    how = {"threads": threads, "in_row_order": name in IN_ROW_ORDER}
     if name in LOGS:
-        how["log"] = data_folder() / LOGS[name]
-    else:
-        how["log"] = log_in(arguments.keep, name)
-        how["test"] = later_file(how["log"])
+        test = TESTS.get(name)
+        return how | {"log": data_folder() / LOGS[name], "test": test and data_folder() / test}
+    log = log_in(folder, name)
+    return how | {"log": log, "test": later_file(log)}
+
+
+def against_base(name, arguments, report):
+    how = fit_of(name, arguments.keep, arguments.threads)
     record = arguments.keep / f"{name}-base-{arguments.threads}.json"
     if not (arguments.reuse and record.exists()):
         theirs = fitted(arguments.base, arguments.keep / f"{name}-base.ncf", **how)

@@ -17,18 +17,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from harness import HERE, Report, data_folder, serving
+from fitting import LOGS, fit_of, fitted
+from harness import HERE, Report, serving
 from serving import load
 
 import neuralcf as ncf
 
-LOGS = {
-    "retail": "raw/online-retail.csv.gz",
-    "ml-1m": "sequences/ml-1m.txt.gz",
-    "beauty": "sequences/beauty.txt.gz",
-    "diginetica": "diginetica/train.csv.gz",
-    "movies": "splits/movies.train.csv.gz",
-}
 CALLS = {
     "user": ("one known user", 1.5),
     "history": ("one history", 4),
@@ -50,17 +44,17 @@ class Release:
     """A checkout of the package, with its model of one log."""
 
     def __init__(self, checkout, model, folder):
+        self.checkout = checkout
         self.environment = {"PYTHONPATH": str(checkout.resolve() / "src")}
         self.model = model.resolve()
         self.folder = folder
 
-    def run(self, job, **arguments):
-        """Return the result of a job of `latency_release.py`."""
+    def time_calls(self, **arguments):
+        """Return the figures of `latency_release.py`."""
         path = self.folder / "arguments.json"
         path.write_text(json.dumps(arguments | {"model": str(self.model)}))
-        command = [sys.executable, HERE / "latency_release.py", job, path]
-        one_thread = {} if job == "train" else {"OPENBLAS_NUM_THREADS": "1"}
-        environment = os.environ | self.environment | one_thread
+        command = [sys.executable, HERE / "latency_release.py", path]
+        environment = os.environ | self.environment | {"OPENBLAS_NUM_THREADS": "1"}
         done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
         return json.loads(done.stdout)
 
@@ -92,13 +86,11 @@ def measure(name, arguments, folder, report):
     ours = Release(HERE.parent, arguments.keep / f"{name}.ncf", folder)
     for release in base, ours:
         if not release.model.exists():
-            release.run("train", log=str(data_folder() / LOGS[name]))
+            fitted(release.checkout, release.model, **fit_of(name, arguments.keep))
     asked = sample(ncf.load(base.model), ncf.load(ours.model))
     if arguments.only != "http":
         called = {key: values[:CALLED_USERS] for key, values in asked.items()}
-        old, new = (
-            one.run("time_calls", **called, explained=EXPLAINED_USERS) for one in (base, ours)
-        )
+        old, new = (one.time_calls(**called, explained=EXPLAINED_USERS) for one in (base, ours))
         for call, (what, times) in CALLS.items():
             ratio = old[call] / new[call]
             measured = f"{1000 * new[call]:.2f} ms against {1000 * old[call]:.2f} ms: {ratio:.1f}x"

@@ -8,7 +8,10 @@ from neuralcf.data.training_data import Log
 MIN_EPOCHS = 4
 """With fewer, embeddings have hardly left their random start."""
 PART_BITS = 6
-"""The significant bits that a fit leaves to the components' weights. Their scores move by 1%."""
+"""The significant bits that a fit leaves to the components' weights.
+
+A score then moves by about a fortieth of the spread among a user's best hundred.
+"""
 FINE_BITS = 11
 """Those of the rankers and features, and of all that an update changes: its steps are small."""
 # Up to about the size of MovieLens-1M, training in full is quick enough.
