@@ -6,8 +6,15 @@ from neuralcf.arrays import Codes, Floats, Offsets
 from neuralcf.engines.cpu.compiling import kernel
 from neuralcf.engines.cpu.network.optimizers import ADAM, descend, rule_at
 from neuralcf.engines.cpu.simd.matrices import add_scaled
-from neuralcf.engines.cpu.simd.memory import address, flush_denormals, restore_float_mode
+from neuralcf.engines.cpu.simd.memory import (
+    address,
+    flush_denormals,
+    prefetch_all,
+    restore_float_mode,
+)
 from neuralcf.engines.cpu.simd.vector import WIDTH, load
+
+_PREFETCH_ROWS = 6
 
 
 @kernel
@@ -34,6 +41,9 @@ def update_shard(
     mode = flush_denormals()
     for worker in range(workers):
         for slot in range(counts[worker]):
+            upcoming = used[worker, min(slot + _PREFETCH_ROWS, counts[worker] - 1)]
+            if upcoming % workers == shard:
+                prefetch_all(address(table[upcoming]), table.shape[1])
             item = used[worker, slot]
             if item % workers != shard:
                 continue
