@@ -14,6 +14,7 @@ from neuralcf.engines.cpu.ranking.embeddings import EmbeddingScorer
 from neuralcf.engines.cpu.sparse import Sparse
 from neuralcf.engines.scorer import Continuation
 from neuralcf.models.accessors import state_of
+from neuralcf.models.fusion.components.presets import PRESETS
 from neuralcf.models.fusion.holdout import has_short_sessions, hold_out
 from neuralcf.models.fusion.spec import ScoringSpec
 from neuralcf.models.fusion.tasks import prefix_tasks
@@ -225,3 +226,11 @@ def test_the_first_question_may_be_for_the_reasons_of_a_long_history_continued()
     warmed.recommend_for([1, 2])
     lists = [model.recommend(39, history=[0], explain=1) for model in (asked, warmed)]
     pd.testing.assert_frame_equal(*lists)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_ials_searches_its_l2_on_a_dense_log_only_if_history_has_no_order_to_learn(ordered):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers(500, size=(60_000, 3)), columns=["user", "item", "time"])
+    events = ncf.read(rows, time="time" if ordered else False)
+    assert PRESETS["ials"].searches_settings(events) is not ordered

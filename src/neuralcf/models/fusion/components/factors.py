@@ -58,8 +58,9 @@ class IALSComponent(Component):
         return super().size_for(events, uses_candidates) | {"factors": factors} | brief
 
     def searches_settings(self, events: Interactions) -> bool:
-        """The first guess of L2 is as good as any, except where items have few rows."""
-        return is_small(events) or (_is_sparse(events) and effort_for(events) == 1)
+        """The first guess of L2 will do where items have many rows, and History has their order."""
+        matters = _is_sparse(events) or not events.has_order
+        return is_small(events) or (matters and effort_for(events) == 1)
 
     def embedding_priority(self, data: TrainingData) -> int:
         return 3

@@ -28,7 +28,7 @@ from neuralcf.timeline import Timeline
 from neuralcf.training.delta import Delta
 from neuralcf.training.run import Run
 
-_MIN_COVERAGE = 0.8
+_MIN_COVERAGE = 0.75
 _MAX_ITEMS_TO_SEARCH = 1000
 _ROWS_PER_JOB = 1 << 18  # Bounds each thread's temporary arrays to a few megabytes.
 
