@@ -21,4 +21,4 @@ else:
         return [*__getattr__("__all__"), "__version__"]
 
 
-__version__ = "0.3.1"
+__version__ = "0.4.0"
