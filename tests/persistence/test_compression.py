@@ -65,3 +65,9 @@ def test_facts_that_do_not_fit_the_bytes_are_refused(change):
     stored, facts = compressed({"a": np.ones(5000, np.int32)})
     with pytest.raises(ValueError, match="compress"):
         decompressed(stored, {"a": facts["a"] | change})
+
+
+def test_arrays_that_together_exceed_the_memory_are_refused_before_any_is_made():
+    facts = {"dtype": "uint8", "shape": [1 << 26], "differences": False}
+    with pytest.raises(ValueError, match="would not fit in memory"):
+        decompressed({}, dict.fromkeys(map(str, range(200_000)), facts))

@@ -141,6 +141,18 @@ def test_content_adds_a_new_item_as_a_refit_would():
     assert state.result.weights["stand_ins"].tolist() == refit["stand_ins"].tolist()
 
 
+def test_a_new_item_gets_its_share_of_a_large_family_whose_weights_were_rounded():
+    table = pd.DataFrame({"item_id": range(ITEMS + 1), "kind": np.arange(ITEMS + 1) % 2})
+    table["kind"] = table["kind"].map({0: "bag", 1: "hat"})
+    model = ncf.Fusion(parts={"content": {"neighbours": 70}})
+    model.fit(random_rows(6000), item_features=table[:ITEMS])
+    model.partial_fit(pd.DataFrame({"user_id": [1], "item_id": ITEMS}), item_features=table[ITEMS:])
+    shares = dense(layout.unpack_sparse("similar", under("content", weights_of(model))))
+    columns = shares[:, np.flatnonzero(shares[ITEMS])]
+    assert columns.shape[1] > 50
+    np.testing.assert_allclose(columns[ITEMS], columns.max(0), rtol=0.04)
+
+
 def test_ials_solves_the_due_rows_and_keeps_the_others():
     model = ncf.IALS(factors=8, epochs=4, patience=None).fit(random_rows(6000))
     before, old = state_of(model).data, weights_of(model)

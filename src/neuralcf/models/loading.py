@@ -21,8 +21,9 @@ from neuralcf.training.saving import load_state
     path="A file that `save` wrote, or the URL of one in an object store.",
     classes="Your own subclasses of `Model` that the file needs, as the model or as a part of it.",
     interaction="The class that a `Custom` model was trained with.",
-    memory_map="Map the file and do not copy it, so that processes share one copy. While it is in "
-    "use it may then be replaced, as by `save` or `mv`, but not written over, as by `cp`.",
+    memory_map="Map the file and do not copy it, so that processes share one copy of its largest "
+    "arrays. While it is in use it may then be replaced, as by `save` or `mv`, but not written "
+    "over, as by `cp`.",
 )
 def load(
     path: Location,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neuralcf.arrays import Array, Weights
+from neuralcf.memory_limit import total_memory
 
 _MIN_BYTES = 1 << 12
 _MAX_BYTES = 1 << 26  # A larger array stays as it is, so that loading can map it and not copy it.
@@ -37,6 +38,9 @@ def compressed(arrays: Weights) -> tuple[Weights, dict[str, Any]]:
 
 def decompressed(stored: Weights, facts: Mapping[str, Any]) -> Weights:
     """Return the arrays that `compressed` was given. Raises KeyError or ValueError if none."""
+    sizes = (_size_of(one["dtype"], one["shape"]) for one in dict(facts).values())
+    if sum(sizes) > total_memory():
+        raise ValueError("its compressed arrays would not fit in memory")
     return stored | {name: _decoded(stored[name], **one) for name, one in dict(facts).items()}
 
 
@@ -75,11 +79,16 @@ def _encoded(flat: Array, differences: bool) -> Array:
     return np.frombuffer(pa.Codec("zstd", 1).compress(planes.data), np.uint8)
 
 
+def _size_of(dtype: str, shape: list[int]) -> int:
+    """Return an array's bytes. Raises ValueError unless such an array is ever compressed."""
+    if dtype in _TYPES and 0 < (size := math.prod(shape) * np.dtype(dtype).itemsize) <= _MAX_BYTES:
+        return size
+    raise ValueError(f"no compressed array is {dtype} {shape}")
+
+
 def _decoded(data: Array, dtype: str, shape: list[int], differences: bool) -> Array:
     import pyarrow as pa
 
-    if dtype not in _TYPES or not 0 < math.prod(shape) * np.dtype(dtype).itemsize <= _MAX_BYTES:
-        raise ValueError(f"no compressed array is {dtype} {shape}")
     array = np.empty(shape, dtype)
     try:
         planes = pa.Codec("zstd").decompress(data.data, array.nbytes)

@@ -39,7 +39,6 @@ STAND_INS = f"{CONTENT}.stand_ins"
 _POWER = 3  # Cubed, one near match counts for more than many items that share a common word.
 # Added to the sum of an item's weights, so that a few poor matches do not pass for good ones.
 _PRIOR_WEIGHT = 1.0
-_LEAST_PRIOR_SHARE = 1e-4  # Of that sum. Less would be lost in the rounding of the stored shares.
 _GROWTH = 0.1  # Of the catalogue, after which an update finds all neighbours again.
 _NEW_NEIGHBOURS = 0.2  # An item without rows has this share more, among those like it.
 _SHARE = 0.25  # Of the similarity of two well-known items. The log's cosine has the rest.
@@ -82,7 +81,7 @@ class ContentAlgorithm(NeighbourAlgorithm[ContentKNN]):
         space = joined_space(_spaces(delta.after, uses_names=shares[-1] > 0), shares)
         if (launched := _launched_items(delta)) is None:
             return weights | self._index(space, delta.after, run)
-        known = _similarities_in(super().grow(weights, delta), delta.before.popularity > 0)
+        known = _similarities_in(super().grow(weights, delta))
         index = self._index(space, delta.after, run, launched, known)
         stayed = np.flatnonzero(~launched)
         index["stand_ins"][stayed] = weights["stand_ins"][stayed]
@@ -117,7 +116,7 @@ class ContentAlgorithm(NeighbourAlgorithm[ContentKNN]):
             nearest = side_by_side([nearest, others], [0, 0])
         nearest = Sparse(nearest.lists, nearest.values**_POWER)
         return {
-            **layout.pack_sparse("similar", _shares_of_neighbours(nearest, has_rows, known)),
+            **_shares_of_neighbours(nearest, has_rows, known),
             **layout.pack_sparse("terms", space.terms),
             "term_count": np.array([space.n_terms]),
             "vectors": space.vectors,
@@ -136,6 +135,7 @@ class ContentAlgorithm(NeighbourAlgorithm[ContentKNN]):
         n_columns = len(data.features["item"].specs) if "item" in data.features else 0
         shapes = {
             "vectors": (size, weights["vectors"].shape[-1]),
+            "sums": (size,),
             "column_shares": (n_columns + 1,),
             "concordance": (1,),
         }
@@ -225,8 +225,8 @@ def _among(
     return Sparse(CSR.grouped(items[lists.rows], items[lists.indices], space.size), values)
 
 
-def _shares_of_neighbours(nearest: Sparse, has_rows: Array, known: Sparse | None = None) -> Sparse:
-    """Return the matrix whose column j has each neighbour's share of item j's weights.
+def _shares_of_neighbours(nearest: Sparse, has_rows: Array, known: Sparse | None) -> Weights:
+    """Return "similar", whose column j has each neighbour's share of item j's "sums" of weights.
 
     Two items are neighbours if either is among the other's nearest. Without the division, an item
     of a large family would outscore all others, for anyone who has one of the family.
@@ -244,15 +244,14 @@ def _shares_of_neighbours(nearest: Sparse, has_rows: Array, known: Sparse | None
         both = both.maximum(in_scipy(known))
     sums = both @ has_rows.astype(np.float32) + np.float32(_PRIOR_WEIGHT)
     lists = CSR(both.indptr.astype(np.int64), both.indices.astype(np.int32))
-    return Sparse(lists, both.data / sums[lists.indices])
+    shares = Sparse(lists, both.data / sums[lists.indices])
+    return layout.pack_sparse("similar", shares) | {"sums": sums}
 
 
-def _similarities_in(weights: Weights, had_rows: Array) -> Sparse:
+def _similarities_in(weights: Weights) -> Sparse:
     """Return the stored pairs of neighbours as they were before `_shares_of_neighbours` divided."""
     lists, shares = layout.unpack_sparse("similar", weights)
-    counted = shares * np.repeat(had_rows, lists.lengths[: len(had_rows)])
-    prior_shares = np.maximum(1 - bincount(lists.indices, lists.size, counted), _LEAST_PRIOR_SHARE)
-    return Sparse(lists, shares * (_PRIOR_WEIGHT / prior_shares).astype(np.float32)[lists.indices])
+    return Sparse(lists, shares * weights["sums"][lists.indices])
 
 
 def _stand_ins(nearest: Sparse, popularity: Floats) -> Codes:
