@@ -134,10 +134,11 @@ def test_the_experiments_take_the_depth_of_their_towers(command, files):
     assert done.err.count("layers=(32, 16, 8, 4, 2)") == 2
 
 
-def test_the_main_table_pretrains_a_deeper_tower_than_it_trains_from_scratch(command, files):
+def test_the_main_table_has_a_deeper_tower_beside_the_usual_one(command, files):
     done = command("paper experiments --only pretraining --factors 16 --epochs 1")
     assert done.err.count("layers=(256, 128, 64, 32, 16)") == 3
-    assert done.err.count("layers=(128, 64, 32, 16)") == 1
+    assert done.err.count("layers=(128, 64, 32, 16)") == 4
+    assert "| pre-trained | pre-trained, 4 hidden layers | from scratch |" in done.out
 
 
 @pytest.mark.realdata

@@ -57,8 +57,7 @@ class Experiments:
         threads: How many cores to use.
         say: Called with a line of progress after each run.
         device: Where to train. The batch size and the learning rate are the same on any.
-        hidden_layers: The depth of every tower. None is 3, or less where the input would pass
-            256, but 4 for the main table's pre-trained NeuMF with 16, 32 or 64 factors.
+        hidden_layers: The depth of every tower. None is 3, or less where the input would pass 256.
     """
 
     dataset: Dataset
@@ -72,12 +71,17 @@ class Experiments:
     hidden_layers: int | None = None
 
     def pretraining(self) -> Series:
-        """Return NeuMF with and without pre-training, by the number of factors."""
-        depths = {size: _DEEP if size in _DEEP_FACTORS else None for size in self.factors}
-        return {
-            "pre-trained": {size: self._pretrained(size, depths[size]) for size in self.factors},
-            "from scratch": {size: self._run(self._network(NeuMF, size)) for size in self.factors},
-        }
+        """Return NeuMF with and without pre-training, by the number of factors.
+
+        Unless `hidden_layers` is given, a third line has the deeper tower that comes nearer to the
+        paper's figures.
+        """
+        series = {"pre-trained": {size: self._pretrained(size) for size in self.factors}}
+        if not self.hidden_layers and (sizes := [n for n in self.factors if n in _DEEP_FACTORS]):
+            deep = {size: self._pretrained(size, _DEEP) for size in sizes}
+            series[f"pre-trained, {_DEEP} hidden layers"] = deep
+        plain = {size: self._run(self._network(NeuMF, size)) for size in self.factors}
+        return series | {"from scratch": plain}
 
     def models(self) -> Series:
         """Return every model, by the number of factors."""
