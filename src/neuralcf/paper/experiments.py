@@ -31,8 +31,8 @@ Series: TypeAlias = dict[str, dict[int, Result]]
 
 EXPERIMENTS = ("pretraining", "models", "k", "epochs", "depth", "negatives")
 _WIDEST_INPUT = 256
-# With the usual tower, these cells of the main table are furthest below the paper's.
-_DEEP_FACTORS = 16, 32, 64
+# With 8 factors the usual tower matches the paper. With 64 a deeper one takes hours, for no gain.
+_DEEP_FACTORS = 16, 32
 _DEEP = 4
 _BATCH_SIZE = 256
 _NEGATIVES = (1, 2, 4, 7, 10)
