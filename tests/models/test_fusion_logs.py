@@ -234,3 +234,11 @@ def test_ials_searches_its_l2_on_a_dense_log_only_if_history_has_no_order_to_lea
     rows = pd.DataFrame(random.integers(500, size=(60_000, 3)), columns=["user", "item", "time"])
     events = ncf.read(rows, time="time" if ordered else False)
     assert PRESETS["ials"].searches_settings(events) is not ordered
+
+
+@pytest.mark.parametrize(("ordered", "most"), [(True, 80), (False, 75)])
+def test_ease_is_tried_only_if_its_items_have_most_of_the_rows(ordered, most):
+    rows = pd.DataFrame({"user": np.arange(100) // 5, "item": range(100), "time": range(100)})
+    events = ncf.read(rows, time="time" if ordered else False)
+    parts = (PRESETS["ease"].with_settings(max_items=n) for n in (most - 1, most))
+    assert [part.is_default_for(events, ScoringSpec()) for part in parts] == [False, True]

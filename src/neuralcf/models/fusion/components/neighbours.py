@@ -29,6 +29,7 @@ from neuralcf.training.delta import Delta
 from neuralcf.training.run import Run
 
 _MIN_COVERAGE = 0.75
+_MIN_COVERAGE_IN_ORDER = 0.8  # `transitions` then does much of the same work, for all items.
 _MAX_ITEMS_TO_SEARCH = 1000
 _ROWS_PER_JOB = 1 << 18  # Bounds each thread's temporary arrays to a few megabytes.
 
@@ -40,7 +41,8 @@ class NeighbourComponent(Component):
         """EASE adds nothing if it solves for items that have too few of the rows."""
         counts = np.sort(events.popularity)[::-1]
         covered = counts[: getattr(self.model, "max_items", None)].sum()
-        return bool(covered >= _MIN_COVERAGE * counts.sum())
+        least = _MIN_COVERAGE_IN_ORDER if events.has_order else _MIN_COVERAGE
+        return bool(covered >= least * counts.sum())
 
     def searches_settings(self, events: Interactions) -> bool:
         """In a blend the first guess does as well, and each trial is a solve that is cubic."""
