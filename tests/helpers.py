@@ -1,6 +1,8 @@
 """Data and networks that several test files use."""
 
 from neuralcf.engines.network import Network
+from neuralcf.persistence import archive
+from neuralcf.persistence.compression import decompressed
 from neuralcf.testing.clubs import planted, share_in_own_club
 
 __all__ = ["NETWORKS", "planted", "random_weights", "share_in_own_club"]
@@ -35,3 +37,14 @@ def splitmix_below(key, counter, limit):
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
     return (bits >> 32) * limit >> 32
+
+
+def read_plain(path):
+    """Return a model file's document and arrays, as they would be with nothing compressed."""
+    document, arrays = archive.read(path)
+    return document, decompressed(arrays, document.pop("compressed"))
+
+
+def plain_bytes(path):
+    """Return all that a model file holds, for a search that compression must not defeat."""
+    return path.read_bytes() + b"".join(one.tobytes() for one in read_plain(path)[1].values())

@@ -13,6 +13,7 @@ import neuralcf as ncf
 from neuralcf.models.accessors import state_of, trained_model
 from neuralcf.persistence import archive
 from neuralcf.testing.clubs import club_items, planted
+from tests.helpers import plain_bytes
 
 ROWS = planted()
 TABLE = pd.DataFrame(
@@ -103,7 +104,7 @@ def test_a_retired_item_leaves_the_table_too(model, tmp_path):
     model.set_catalog(TABLE, where="stock>0", deny="club0-0").forget(items="club0-0")
     assert listable(model) == {"club1-0"}
     model.save(tmp_path / "m.ncf")
-    assert not any(text in (tmp_path / "m.ncf").read_bytes() for text in (b"club0-0", b"Red bag"))
+    assert not any(text in plain_bytes(tmp_path / "m.ncf") for text in (b"club0-0", b"Red bag"))
 
 
 def test_item_features_are_the_catalogue_and_an_updates_rows_join_it():

@@ -12,6 +12,7 @@ from neuralcf.errors import NeuralCFWarning, SettingError, UnknownIdError
 from neuralcf.inference import audience
 from neuralcf.models.accessors import state_of
 from neuralcf.testing.clubs import planted, share_in_own_club
+from tests.helpers import plain_bytes
 from tests.training.test_activity import log, seasons
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -112,7 +113,7 @@ def test_rules_and_filters_hold_for_every_job():
 
 def test_a_new_catalogue_does_not_bring_a_retired_item_back(tmp_path):
     shop().set_catalog(CATALOG).forget(items="candle").set_catalog(CATALOG).save(tmp_path / "m.ncf")
-    assert b"candle" not in (tmp_path / "m.ncf").read_bytes()
+    assert b"candle" not in plain_bytes(tmp_path / "m.ncf")
 
 
 def test_an_audience_by_hand():

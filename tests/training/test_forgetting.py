@@ -16,6 +16,7 @@ from neuralcf.models.fusion.components.presets import PRESETS
 from neuralcf.models.single_models import SINGLE_MODELS
 from neuralcf.persistence import archive, training_data
 from neuralcf.testing.clubs import planted, share_in_own_club
+from tests.helpers import plain_bytes, read_plain
 
 ROWS = planted()
 ROLES = POSITIVE, [Role.TARGET]
@@ -64,7 +65,7 @@ def test_only_the_forgotten_vectors_go(users, tmp_path):
     pd.testing.assert_frame_equal(model.embeddings("users"), before[0].drop("user-3"))
     pd.testing.assert_frame_equal(model.embeddings("items"), before[1].drop("club1-1"))
     for vector in before[0].loc["user-3"], before[1].loc["club1-1"]:
-        assert vector.to_numpy().tobytes() not in (tmp_path / "m.ncf").read_bytes()
+        assert vector.to_numpy().tobytes() not in plain_bytes(tmp_path / "m.ncf")
 
 
 def test_no_part_of_fusion_keeps_an_array_at_its_old_size(tmp_path):
@@ -85,8 +86,8 @@ def test_no_part_of_fusion_keeps_an_array_at_its_old_size(tmp_path):
     gone = ["user-300", "user-100"], ["club1-11", "club5-22"]
     model.forget(*gone).save(path := tmp_path / "m.ncf")
     lengths = counts | {count + 1 for count in counts}
-    assert not [name for name, one in archive.read(path)[1].items() if lengths & set(one.shape)]
-    assert not [one for ids in gone for one in ids if one.encode() in path.read_bytes()]
+    assert not [name for name, one in read_plain(path)[1].items() if lengths & set(one.shape)]
+    assert not [one for ids in gone for one in ids if one.encode() in plain_bytes(path)]
     assert share_in_own_club(ncf.load(path).recommend(k=2), 7) > 0.9
 
 
@@ -109,8 +110,8 @@ def test_features_and_names_go_and_a_table_brings_nothing_back(tmp_path):
     model.partial_fit(user_features=users[users["user_id"] == "user-101"])
     model.partial_fit(item_features=items[items["item_id"] == "club1-1"])
     model.save(tmp_path / "m.ncf")
-    assert b"club1-1" not in (tmp_path / "m.ncf").read_bytes()
-    assert b"user-101" not in (tmp_path / "m.ncf").read_bytes()
+    assert b"club1-1" not in plain_bytes(tmp_path / "m.ncf")
+    assert b"user-101" not in plain_bytes(tmp_path / "m.ncf")
     assert len(state_of(ncf.load(tmp_path / "m.ncf")).data.features["user"].fields[0].codes) == 239
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import neuralcf as ncf
 from neuralcf.persistence import archive
-from tests.helpers import planted
+from tests.helpers import planted, read_plain
 
 ROWS = planted(users=1200, clubs=300, size=12, each=9)
 
@@ -72,8 +72,8 @@ def test_it_is_saved_follows_updates_and_goes_with_a_new_fit(exact, indexed, tmp
 
 def test_a_bad_index_or_request_is_refused(indexed, tmp_path):
     indexed.save(path := tmp_path / "i.ncf")
-    document, arrays = archive.read(path)
-    codes = np.full_like(arrays["index.similar_codes"], 60_000)  # They are stored as uint16.
+    document, arrays = read_plain(path)
+    codes = np.full_like(arrays["index.similar_codes"], 60_000)
     archive.write(path, document, arrays | {"index.similar_codes": codes})
     with pytest.raises(ncf.ModelFileError, match=r"index\.similar"):
         ncf.load(path)
