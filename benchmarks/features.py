@@ -8,6 +8,7 @@ brands. A call is the median of several, and a command or a change to the model 
 
 import argparse
 import json
+import statistics
 import sys
 import tempfile
 from functools import partial
@@ -18,12 +19,13 @@ from urllib.parse import urlsplit
 import duckdb
 from harness import clocked, run_command, serving
 from logs import later_file, log_in
-from scale_jobs import INTERFACES, median, some_users
+from scale_jobs import INTERFACES, some_users
 
 import neuralcf as ncf
 from neuralcf.text import table
 
 CALLS, HISTORY, CANDIDATES, EVENTS = 15, 3, 100, 100
+SECONDS_OF_CALLS = 5
 WITH_EVENTS = """
 SELECT *, user_id || '-' || (timestamp // 2000000) AS order_id,
     CASE WHEN hash(timestamp, item_id) % 50 = 0 THEN 'return'
@@ -36,6 +38,15 @@ SELECT item_id, 'c' || hash(item_id) % 8 AS category, 'b' || hash(item_id, 1) % 
     AS title
 FROM (SELECT DISTINCT item_id FROM log) ORDER BY item_id
 """
+
+
+def median(work, inputs):
+    """The median seconds of a call, on as many of the inputs as there is time for."""
+    times = []
+    for one in inputs:
+        if sum(times) < SECONDS_OF_CALLS:
+            times.append(clocked(partial(work, one)))
+    return statistics.median(times)
 
 
 def shop_in(folder, size):
