@@ -242,3 +242,13 @@ def test_ease_is_tried_only_if_its_items_have_most_of_the_rows(ordered, most):
     events = ncf.read(rows, time="time" if ordered else False)
     parts = (PRESETS["ease"].with_settings(max_items=n) for n in (most - 1, most))
     assert [part.is_default_for(events, ScoringSpec()) for part in parts] == [False, True]
+
+
+def test_parts_without_features_share_one_view_of_a_typed_log():
+    rows = pd.DataFrame({"user_id": np.arange(60) % 6, "item_id": np.arange(60) % 20})
+    rows["event"] = np.resize(["purchase", "view", "purchase", "purchase", "view"], 60)
+    items = pd.DataFrame({"item_id": range(20), "kind": ["bag", "hat"] * 10})
+    data = state_of(ncf.Fusion(parts=["itemknn"]).fit(rows, item_features=items)).data
+    first, second = (PRESETS[name].visible(data) for name in ("itemknn", "ease"))
+    assert first is second
+    assert data.features and not first.features

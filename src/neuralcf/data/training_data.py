@@ -92,6 +92,13 @@ class TrainingData:
         """Each user's items that have a dislike, and no target later than it."""
         return self.histories.disliked
 
+    @property
+    def without_features(self) -> "TrainingData":
+        """The same with no features. It is made once, so its users share what it derives."""
+        if self.features and "bare" not in self._views:
+            self._views["bare"] = replace(self, features={})
+        return self._views.get("bare", self)
+
     @cached_property
     def _views(self) -> "dict[object, TrainingData]":
         return {}

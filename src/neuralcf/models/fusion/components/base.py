@@ -168,7 +168,7 @@ class Component:
         return self.untyped.visible(self._with_its_features(data))
 
     def _with_its_features(self, data: TrainingData) -> TrainingData:
-        return replace(data, features={}) if data.features and not self.uses_side_features else data
+        return data if self.uses_side_features else data.without_features
 
     def score_names(self, recent: list[str], by_type: list[str]) -> list[str]:
         """Return the names of its features. The arguments name the ways to weight a history."""
