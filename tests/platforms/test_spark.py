@@ -5,6 +5,7 @@ import re
 import signal
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -55,11 +56,12 @@ def events(session, shop):
 
 @pytest.fixture(scope="module")
 def model(events, shop):
-    model = ncf.Fusion(parts={"ease": EASE, "ials": {"factors": 8, "epochs": 2, "l2": 1.0}})
-    spark.fit(model, events, max_rows=len(shop) // 2, threads=1, session="order")
-    products = pd.DataFrame({"product": model.item_ids_})
-    products["hobby"] = products["product"].str.partition(":")[0]
-    return model.set_catalog(products, where="hobby!=Coffee")
+    with patch("neuralcf.spark.whole_log.PART_BITS", 20):  # Rounding would hide a small error.
+        model = ncf.Fusion(parts={"ease": EASE, "ials": {"factors": 8, "epochs": 2, "l2": 1.0}})
+        spark.fit(model, events, max_rows=len(shop) // 2, threads=1, session="order")
+        products = pd.DataFrame({"product": model.item_ids_})
+        products["hobby"] = products["product"].str.partition(":")[0]
+        return model.set_catalog(products, where="hobby!=Coffee")
 
 
 def in_one_process(model, shop, **rules):
