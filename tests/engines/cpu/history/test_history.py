@@ -82,9 +82,11 @@ def test_history_gradients_and_step_on_two_workers(ordered):
         trainer.used, trainer.row_gradients, trainer.counts, strict=True
     ):
         rows[used[:count]] += gradients[:count]
-    gradients = {
-        name: sum(worker[name] for worker in trainer.layer_gradients) for name in trainer.layers
-    }
+    ends = np.cumsum([layer.size for layer in trainer.layers.values()])
+    pieces = zip(
+        trainer.layers.items(), np.split(trainer.flat_gradients.sum(0), ends[:-1]), strict=True
+    )
+    gradients = {name: piece.reshape(layer.shape) for (name, layer), piece in pieces}
     gradients |= {"input_embeddings": rows[:, :16], "output_embeddings": rows[:, 16:]}
     for name, weight in model.weights.items():
         np.testing.assert_allclose(gradients[name], weight.grad, atol=2e-4, err_msg=name)

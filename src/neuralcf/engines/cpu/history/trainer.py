@@ -89,13 +89,10 @@ class HistoryTrainer(ViewTrainer):
         ends = list(accumulate(map(math.prod, shapes.values()), initial=0))
         self.flat = aligned(3, ends[-1])
         self.flat_gradients = aligned(workers, ends[-1])
-        self.layers, *self.layer_gradients = (
-            {
-                name: flat[first:end].reshape(shape)
-                for (name, shape), (first, end) in zip(shapes.items(), pairwise(ends), strict=True)
-            }
-            for flat in (self.flat[0], *self.flat_gradients)
-        )
+        self.layers = {
+            name: self.flat[0, first:end].reshape(shape)
+            for (name, shape), (first, end) in zip(shapes.items(), pairwise(ends), strict=True)
+        }
         # Room for every item, of which the system provides only the pages that get used.
         self.rows, self.row_gradients = aligned(2, workers, n_items + WIDTH, 2 * self.factors)
         self.slot_of, self.used = np.zeros((2, workers, n_items), np.int32)
