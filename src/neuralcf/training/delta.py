@@ -114,7 +114,7 @@ class Delta:
     @cached_property
     def bare(self) -> "Delta":
         """The same update without features, for a model that takes none."""
-        before, after = (replace(data, features={}) for data in (self.before, self.after))
+        before, after = self.before.without_features, self.after.without_features
         return replace(self, before=before, after=after, make_events=lambda: bare(self.events))
 
     def learned(self, roles: Roles, timed: bool) -> "Delta":
